@@ -1,0 +1,32 @@
+/* Socket addresses of either family. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+
+#include "base/fault.h"
+
+#define ADDRESS_TEXT_SIZE 80
+
+socklen_t address_length(const struct sockaddr_storage *address);
+uint16_t address_port(const struct sockaddr_storage *address);
+bool address_is_loopback(const struct sockaddr_storage *address);
+
+/* "192.0.2.2:3260" or "[2001:db8::1]:3260". Returns @text. */
+const char *address_format(const struct sockaddr_storage *address, char text[ADDRESS_TEXT_SIZE]);
+
+/* Blocks on the name service. Returns how many of @addresses it filled, or a negative errno. */
+int address_resolve(const char *host, uint16_t port, struct sockaddr_storage *addresses,
+		    unsigned int capacity, struct fault *fault);
+
+/* The local address that the route to @peer would use. Sends nothing. */
+int address_route_source(const struct sockaddr_storage *peer, struct sockaddr_storage *source);
+
+/* Starts a non-blocking TCP connection without Nagle. Returns its descriptor or a negative errno.
+ */
+int address_connect(const struct sockaddr_storage *peer, const struct sockaddr_storage *source,
+		    struct fault *fault);
+
+/* Puts the @error of a failed connect() in words, with its remedy. */
+int address_connect_fault(struct fault *fault, int error);

@@ -1,0 +1,21 @@
+/* Small files that must never be seen half written. These calls block. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+#include "base/fault.h"
+
+/*
+ * Reads a whole file, or pipe, of at most @limit_bytes. *@text is NUL-terminated and the caller
+ * frees it. Returns the system's own errno, negated, so that -ENOENT can be told apart.
+ */
+int file_read(const char *path, size_t limit_bytes, char **text, size_t *length,
+	      struct fault *fault);
+
+/* Replaces @path atomically and durably. On any failure the old file is left whole. */
+int file_replace(const char *path, mode_t mode, const void *data, size_t length,
+		 struct fault *fault);
+
+/* mkdir -p. @mode applies to the last directory only. */
+int file_make_directory(const char *path, mode_t mode, struct fault *fault);

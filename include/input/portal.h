@@ -1,0 +1,27 @@
+/* A target's network address, as users type it and as targets report it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/fault.h"
+
+#define PORTAL_DEFAULT_PORT 3260
+#define PORTAL_HOST_SIZE 256
+#define PORTAL_TEXT_SIZE (PORTAL_HOST_SIZE + 16)
+#define PORTAL_GROUP_UNKNOWN (-1)
+
+struct portal {
+	char host[PORTAL_HOST_SIZE]; /* a name or an address, with any %zone, without brackets */
+	uint16_t port;
+	int32_t group_tag; /* 0 to 65535, or PORTAL_GROUP_UNKNOWN */
+};
+
+/* Pure: takes every form of docs/cli.md, a TargetAddress value included. Looks up no name. */
+int portal_parse(const char *text, struct portal *portal, struct fault *fault);
+
+/* "host:port" or "[host]:port". Returns @text. */
+const char *portal_format(const struct portal *portal, char text[PORTAL_TEXT_SIZE]);
+
+/* The same address and port, however they are spelt. One address under two tags is one portal. */
+bool portal_equal(const struct portal *a, const struct portal *b);

@@ -1,0 +1,87 @@
+/* What a volume and its paths report about themselves. Plain values, safe to copy anywhere. */
+#pragma once
+
+#include "input/portal.h"
+#include "volume/volume.h"
+
+#define PATHS_MAX 8
+#define CONNECTIONS_MAX 8 /* on each path */
+
+enum volume_state { VOLUME_UP, VOLUME_DEGRADED, VOLUME_WAITING, VOLUME_FAILED };
+
+enum path_state {
+	PATH_UP,
+	PATH_CONNECTING, /* its first attempt, or logged in and proving the LUN */
+	PATH_DOWN,
+	PATH_HELD,    /* it flapped, so it carries I/O only if no other path can */
+	PATH_STANDBY, /* by ALUA */
+	PATH_REFUSED, /* it leads to another disk, or to none */
+	PATH_DRAINING,
+	PATH_DISABLED,
+};
+
+struct path_status {
+	struct portal portal;
+	enum path_state state;
+	bool discovered;
+	bool optimized;
+	unsigned int connections_up;
+	uint32_t credits;
+	uint32_t in_flight;
+	uint64_t latency_ns; /* a moving average */
+	uint64_t commands;   /* of every LUN that shares the path */
+	uint64_t reconnects;
+	uint64_t remote_invalidations;
+	char provider[8];
+	char device[64];
+	char key_strategy[16];
+	struct fault last_error;
+};
+
+enum reservation_state { RESERVATION_NONE, RESERVATION_HELD, RESERVATION_LOST };
+
+struct volume_status {
+	enum volume_state state;
+	struct volume_info info;
+	enum reservation_state reservation;
+	uint64_t reservation_key;  /* the holder's */
+	uint64_t shrunk_to_bytes;  /* an alarm when not 0 */
+	uint32_t waiting_requests; /* for credit, a path or a fence */
+	uint32_t in_flight;
+	bool awaiting_fence;
+	struct fault last_error;
+	unsigned int path_count;
+	struct path_status paths[PATHS_MAX];
+};
+
+/* Bucket N counts requests that took under 2^N microseconds; the last takes the rest. */
+#define LATENCY_BUCKETS 26
+
+struct latency_histogram {
+	uint64_t buckets[LATENCY_BUCKETS];
+	uint64_t total_ns;
+};
+
+/* Only counters, so that the queues of one disk add up field by field. */
+struct volume_stats {
+	uint64_t reads, writes, flushes, trims, zeroes;
+	uint64_t read_bytes, written_bytes, copied_bytes;
+	uint64_t errors, retries, credit_waits, reconnects, protection_errors;
+	struct latency_histogram read_latency, write_latency;
+};
+
+enum volume_event_kind {
+	VOLUME_EVENT_STATE,
+	VOLUME_EVENT_PATH,
+	VOLUME_EVENT_SIZE, /* it grew: resize the front end */
+	VOLUME_EVENT_ALARM,
+	VOLUME_EVENT_RESERVATION,
+	VOLUME_EVENT_FENCE,
+	VOLUME_EVENT_PROTECTION,
+};
+
+/* The words of `--json`, such as "degraded". */
+const char *volume_state_name(enum volume_state state);
+const char *path_state_name(enum path_state state);
+const char *reservation_state_name(enum reservation_state state);
+const char *volume_event_kind_name(enum volume_event_kind kind);
