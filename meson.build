@@ -59,6 +59,7 @@ foreach directory : [
   'src/base',
   'src/input',
   'src/config',
+  'src/control',
   'src/scsi',
   'src/iscsi',
   'src/verbs',
