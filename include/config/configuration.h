@@ -1,0 +1,63 @@
+/* iser-attach.conf and conf.d/: reading them, and adding and removing volumes. These calls block.
+ */
+#pragma once
+
+#include "base/log.h"
+#include "config/options.h"
+
+enum log_format { LOG_FORMAT_AUTO, LOG_FORMAT_TEXT, LOG_FORMAT_JSON, LOG_FORMAT_JOURNAL };
+
+/* The `daemon` section. */
+struct daemon_settings {
+	enum log_level log_level; /* default: info */
+	enum log_format log_format;
+	bool has_metrics_listener;
+	struct portal metrics_listener;
+	char cdi_directory[PATH_MAX]; /* empty unless configured */
+	char plugin_socket[PATH_MAX]; /* likewise */
+};
+
+struct configuration;
+
+/*
+ * No file at all is an empty configuration. Every key and value is checked, and a fault names the
+ * file, line and key. Secret files are not opened until a volume is asked for.
+ */
+int configuration_load(const struct directories *directories, struct configuration **configuration,
+		       struct fault *fault);
+void configuration_free(struct configuration *configuration);
+
+const struct daemon_settings *configuration_daemon(const struct configuration *configuration);
+
+/* Sets what @options was not given, from the section of its target and then from `defaults`. */
+int configuration_apply(const struct configuration *configuration, struct attach_options *options,
+			struct fault *fault);
+
+struct configured_volume {
+	char name[VOLUME_NAME_SIZE];
+	const char *file;
+	unsigned int line;
+};
+
+size_t configuration_volume_count(const struct configuration *configuration);
+const struct configured_volume *configuration_volume_at(const struct configuration *configuration,
+							size_t index);
+/* NULL if there is none. */
+const struct configured_volume *configuration_volume_find(const struct configuration *configuration,
+							  const char *name);
+
+/* Finished options, always with a LUN. It can fail for one volume, as on a lost secret file. */
+int configuration_volume_options(const struct configuration *configuration,
+				 const struct configured_volume *volume,
+				 struct attach_options *options, struct fault *fault);
+
+/*
+ * Writes conf.d/volume-NAME.conf, and any secret that has no lasting file of its own to secrets/.
+ * A crash leaves the old definition or the new. Refuses to override one in another file.
+ */
+int configuration_persist(const struct configuration *configuration,
+			  const struct attach_options *options, struct fault *fault);
+
+/* Undoes that: 1 if it did, 0 if there was nothing. Refuses a volume defined in another file. */
+int configuration_forget(const struct configuration *configuration, const char *name,
+			 struct fault *fault);

@@ -1,0 +1,8 @@
+/* CHAP secrets kept in files. */
+#pragma once
+
+#include "base/fault.h"
+#include "iscsi/settings.h"
+
+/* One line, with or without its line end or a BOM. Blocks; a fault never quotes the file's text. */
+int secret_read(const char *path, char secret[CHAP_TEXT_SIZE], struct fault *fault);
