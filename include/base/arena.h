@@ -18,6 +18,7 @@ struct arena_account {
 	struct arena_account *parent;
 	size_t limit_bytes;
 	size_t held_bytes;
+	bool contended; /* a waiter needs room here, and later requests queue behind it */
 };
 
 /* Zero it and set @granted. */

@@ -1,0 +1,1 @@
+sources += files('lun.c', 'protection.c', 'sense.c')
