@@ -17,8 +17,11 @@ struct portal {
 	int32_t group_tag; /* 0 to 65535, or PORTAL_GROUP_UNKNOWN */
 };
 
-/* Pure: takes every form of docs/cli.md, a TargetAddress value included. Looks up no name. */
+/* Pure: takes every form of docs/cli.md, in which "host,3262" gives a port. Looks up no name. */
 int portal_parse(const char *text, struct portal *portal, struct fault *fault);
+
+/* For a TargetAddress value or a URL, where one comma always precedes the tag. Quotes nothing. */
+int portal_parse_tagged(const char *text, struct portal *portal, struct fault *fault);
 
 /* "host:port" or "[host]:port". Returns @text. */
 const char *portal_format(const struct portal *portal, char text[PORTAL_TEXT_SIZE]);

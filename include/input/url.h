@@ -8,6 +8,7 @@
 
 #define URL_INPUT_BYTES_MAX 4096
 #define URL_TEXT_SIZE (16 + PORTAL_TEXT_SIZE + 3 * ISCSI_NAME_SIZE)
+#define URL_SHOWN_SIZE 320
 #define URL_NO_LUN (-1)
 
 struct url {
@@ -31,3 +32,6 @@ const char *url_format(enum transport transport, const struct portal *portal,
 
 /* Overwrites with '*', in place, whatever in @text could be a URL's secret, valid URL or not. */
 void url_hide_secrets(char *text);
+
+/* Any argument as a message may quote it: with no secret, nor its length. Returns @shown. */
+const char *url_show(const char *text, char shown[URL_SHOWN_SIZE]);

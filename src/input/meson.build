@@ -1,0 +1,10 @@
+sources += files(
+  'initiator.c',
+  'lines.c',
+  'name.c',
+  'pasted.c',
+  'portal.c',
+  'quantity.c',
+  'secret.c',
+  'url.c',
+)

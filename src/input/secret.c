@@ -1,0 +1,42 @@
+/* CHAP secrets kept in files. */
+#include "input/secret.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistr.h>
+
+#include "base/text.h"
+#include "input/lines.h"
+
+#define SECRET_FILE_BYTES_MAX 4096
+
+/* Spaces are kept: they may be part of the secret. */
+static const char *take_secret(char *text, char secret[CHAP_TEXT_SIZE])
+{
+	size_t length = strcspn(text, "\n");
+
+	if (text[length + strspn(text + length, " \t\n")])
+		return "has more than one line; leave only the secret in it";
+	if (length == 0)
+		return "is empty; write the secret in it";
+	if (length >= CHAP_TEXT_SIZE)
+		return "is longer than 255 bytes; leave only the secret in it";
+	if (u8_check((const uint8_t *)text, length))
+		return "is not UTF-8 text; save it as UTF-8";
+	text_format(secret, CHAP_TEXT_SIZE, "%.*s", (int)length, text);
+	return NULL;
+}
+
+int secret_read(const char *path, char secret[CHAP_TEXT_SIZE], struct fault *fault)
+{
+	char *text;
+	int error = lines_read(path, SECRET_FILE_BYTES_MAX, &text, fault);
+
+	if (error)
+		return error;
+	const char *problem = take_secret(text, secret);
+
+	explicit_bzero(text, strlen(text));
+	free(text);
+	return problem ? fault_set(fault, FAULT_USAGE, "the secret file %s %s", path, problem) : 0;
+}
