@@ -11,5 +11,6 @@ struct iwarp_options {
 	bool use_revision_1;
 };
 
+/* @options may be NULL. The words in $ISER_ATTACH_IWARP are added to them. */
 int iwarp_provider_new(struct loop *loop, const struct iwarp_options *options,
 		       struct provider **provider, struct fault *fault);
