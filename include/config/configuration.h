@@ -33,6 +33,10 @@ const struct daemon_settings *configuration_daemon(const struct configuration *c
 int configuration_apply(const struct configuration *configuration, struct attach_options *options,
 			struct fault *fault);
 
+/* The same, for the options of OPTION_LOGIN alone. */
+int configuration_apply_login(const struct configuration *configuration,
+			      struct attach_options *options, struct fault *fault);
+
 struct configured_volume {
 	char name[VOLUME_NAME_SIZE];
 	const char *file;

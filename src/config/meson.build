@@ -1,0 +1,11 @@
+sources += files(
+  'configuration.c',
+  'directories.c',
+  'option_table.c',
+  'option_values.c',
+  'options.c',
+  'options_json.c',
+  'persist.c',
+  'sections.c',
+  'syntax.c',
+)

@@ -1,0 +1,232 @@
+/* Setting attach options, and making them whole. */
+#include "config/options.h"
+
+#include <string.h>
+#include <strings.h>
+#include <sys/un.h>
+#include <unistr.h>
+
+#include "base/text.h"
+#include "input/initiator.h"
+#include "input/secret.h"
+#include "option_table.h"
+
+void attach_options_init(struct attach_options *options)
+{
+	memset(options, 0, sizeof(*options));
+	disk_options_init(&options->disk);
+	options->disk.target.portal_count = 1; /* the place of the URL's */
+	options->disk.target.discover_paths = true;
+	options->owner = FRONTEND_DEFAULT_OWNER;
+	options->group = FRONTEND_DEFAULT_GROUP;
+	options->mode = FRONTEND_DEFAULT_MODE;
+}
+
+static int parse(const struct option_row *row, struct attach_options *options, const char *value,
+		 struct fault *fault)
+{
+	if (!value || !*value) {
+		if (row->info.value_name)
+			return fault_set(fault, FAULT_USAGE, "it needs a value: %s",
+					 row->info.value_name);
+		value = "true";
+	}
+	if (u8_check((const uint8_t *)value, strlen(value)))
+		return fault_set(fault, FAULT_USAGE,
+				 "it is not UTF-8 text; type or save it as UTF-8");
+	return row->type->parse(row, options, value, fault);
+}
+
+static int parse_again(const struct option_row *row, struct attach_options *options,
+		       const char *value, struct fault *fault)
+{
+	json_t *before = row->type->get(row, options);
+	int error = parse(row, options, value, fault);
+	json_t *after = row->type->get(row, options);
+
+	if (!error && (!before || !after))
+		error = fault_out_of_memory(fault);
+	else if (!error && !json_equal(before, after))
+		error = fault_set(fault, FAULT_USAGE,
+				  "it is given twice, with different values; give one");
+	json_decref(before);
+	json_decref(after);
+	return error;
+}
+
+int attach_options_set(struct attach_options *options, const char *key, const char *value,
+		       struct fault *fault)
+{
+	const struct option_row *row = option_row_find(key);
+
+	if (!row)
+		return option_unknown(key, fault);
+	bool again = (options->given & option_bit(row)) && !(row->info.traits & OPTION_REPEATS);
+	int error = (again ? parse_again : parse)(row, options, value, fault);
+
+	if (!error)
+		options->given |= option_bit(row);
+	else if (strncmp(fault->text, "bad URL", 7) != 0)
+		fault_prefix(fault, "%s", row->info.name);
+	return error;
+}
+
+bool attach_options_given(const struct attach_options *options, const char *key)
+{
+	const struct option_row *row = option_row_find(key);
+
+	return row && (options->given & option_bit(row));
+}
+
+int attach_options_change(struct attach_options *options, const char *key, const char *value,
+			  struct fault *fault)
+{
+	const struct option_row *row = option_row_find(key);
+
+	if (!row)
+		return option_unknown(key, fault);
+	if (!(row->info.traits & OPTION_LIVE))
+		return fault_set(
+			fault, FAULT_USAGE,
+			"%s cannot change while the volume is attached, as no-path-timeout "
+			"can; detach it and attach it again",
+			row->info.name);
+	if (parse(row, options, value, fault))
+		return fault_prefix(fault, "%s", row->info.name);
+	options->given |= option_bit(row);
+	return 0;
+}
+
+/* @whose is "" or "target-". */
+static int finish_credentials(struct chap_credentials *chap, const char *file, const char *whose,
+			      struct fault *fault)
+{
+	if (!chap->user[0] && (chap->secret[0] || *file))
+		return fault_set(fault, FAULT_USAGE,
+				 "there is a CHAP secret but no user; give --%schap-user", whose);
+	if (!chap->user[0] || chap->secret[0])
+		return 0;
+	if (!*file)
+		return fault_set(fault, FAULT_USAGE,
+				 "the CHAP user '%s' has no secret; give --%schap-secret-file",
+				 chap->user, whose);
+	if (secret_read(file, chap->secret, fault))
+		return fault_prefix(fault, "%schap-secret-file", whose);
+	return 0;
+}
+
+static int check_socket_path(const struct attach_options *options, struct fault *fault)
+{
+	const size_t limit = sizeof(((struct sockaddr_un *)NULL)->sun_path) - 1;
+
+	if (options->frontend == FRONTEND_SOCKET && strlen(options->location) > limit)
+		return fault_set(
+			fault, FAULT_USAGE,
+			"a socket's path is at most %zu bytes; choose a shorter one than %s", limit,
+			options->location);
+	return 0;
+}
+
+static int finish_login(struct attach_options *options, const struct directories *directories,
+			struct fault *fault)
+{
+	struct iscsi_settings *iscsi = &options->disk.target.iscsi;
+	struct initiator_name initiator;
+	int error = finish_credentials(&iscsi->chap, options->chap_secret_file, "", fault);
+
+	if (!error)
+		error = finish_credentials(&iscsi->target_chap, options->target_chap_secret_file,
+					   "target-", fault);
+	if (!error && iscsi->target_chap.user[0] && !iscsi->chap.user[0])
+		error = fault_set(
+			fault, FAULT_USAGE,
+			"a target proves itself only after we have; give --chap-user too");
+	if (error || iscsi->initiator_name[0])
+		return error;
+	error = initiator_name_find(directories->config, directories->state, &initiator, fault);
+	if (!error)
+		text_copy(iscsi->initiator_name, sizeof(iscsi->initiator_name), initiator.name);
+	return error;
+}
+
+int attach_options_finish(struct attach_options *options, const struct directories *directories,
+			  struct fault *fault)
+{
+	if (!options->disk.target.portals[0].host[0])
+		return fault_set(fault, FAULT_USAGE,
+				 "there is no url; give one such as iser://HOST/TARGET/LUN");
+	if (options->disk.preempt && !options->disk.exclusive) {
+		if (attach_options_given(options, "exclusive"))
+			return fault_set(
+				fault, FAULT_USAGE,
+				"preempt takes a reservation, but exclusive is off; turn it on");
+		options->disk.exclusive = true;
+	}
+	if (options->has_lun && !options->name[0])
+		volume_name_default(options->disk.target.iscsi.target_name, options->disk.lun,
+				    options->name);
+	int error = check_socket_path(options, fault);
+
+	return error ? error : finish_login(options, directories, fault);
+}
+
+int attach_options_need_target(const struct attach_options *options, struct fault *fault)
+{
+	char url[URL_TEXT_SIZE];
+
+	if (options->disk.target.iscsi.target_name[0])
+		return 0;
+	attach_options_url(options, url);
+	return fault_set(fault, FAULT_USAGE,
+			 "%s names no target; 'iser-attach discover %s' lists the URLs there", url,
+			 url);
+}
+
+static bool add_lun_suffix(char *text, size_t size, uint16_t lun)
+{
+	return text_format(text + strlen(text), size - strlen(text), "-%u", lun);
+}
+
+int attach_options_select_lun(struct attach_options *options, uint16_t lun, bool several,
+			      struct fault *fault)
+{
+	options->has_lun = true;
+	options->disk.lun = lun;
+	if (!options->name[0])
+		volume_name_default(options->disk.target.iscsi.target_name, lun, options->name);
+	else if (several && !add_lun_suffix(options->name, sizeof(options->name), lun))
+		return fault_set(fault, FAULT_USAGE,
+				 "the name leaves no room for '-%u'; shorten it", lun);
+	if (several && options->frontend == FRONTEND_SOCKET)
+		add_lun_suffix(options->location, sizeof(options->location), lun);
+	return check_socket_path(options, fault);
+}
+
+int attach_options_check_identity(const struct attach_options *options,
+				  const struct volume_info *info, struct fault *fault)
+{
+	if (!options->identity[0] || strcmp(options->identity, info->identity.serial) == 0 ||
+	    disk_identity_equal(options->identity, info->identity.designator))
+		return 0;
+	return fault_set(
+		fault, FAULT_NOT_FOUND,
+		"LUN %u is the disk '%s' with serial '%s', not '%s'; check the target's LUN "
+		"map, or correct --identity",
+		options->disk.lun, info->identity.designator, info->identity.serial,
+		options->identity);
+}
+
+const char *attach_options_url(const struct attach_options *options, char text[URL_TEXT_SIZE])
+{
+	const struct target_options *target = &options->disk.target;
+
+	return url_format(target->iscsi.transport, &target->portals[0], target->iscsi.target_name,
+			  options->has_lun ? options->disk.lun : URL_NO_LUN, text);
+}
+
+const char *frontend_kind_name(enum frontend_kind kind)
+{
+	static const char *const names[] = { "nbd", "ublk", "fuse", "socket" };
+
+	return names[kind];
+}

@@ -1,0 +1,297 @@
+/* Adding a volume to the configuration, and taking it out again. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libconfig.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "input/secret.h"
+#include "option_table.h"
+#include "sections.h"
+
+/* No volume's name has this, so one's secrets are never taken for another's. */
+#define SECRET_NAME_SEPARATOR '@'
+
+static int find_own_file(const struct configuration *configuration, const char *name,
+			 char path[PATH_MAX], struct fault *fault)
+{
+	const struct configured_volume *volume = configuration_volume_find(configuration, name);
+	int error = volume_name_check(name, fault);
+
+	if (error)
+		return error;
+	text_format(path, PATH_MAX, "%s/conf.d/volume-%s.conf", configuration->directories.config,
+		    name);
+	if (volume && strcmp(volume->file, path) != 0)
+		return fault_set(fault, FAULT_USAGE,
+				 "'%s' is defined at %s:%u; change or remove it there", name,
+				 volume->file, volume->line);
+	if (json_integer_value(json_object_get(configuration->files, path)) > (volume ? 1 : 0))
+		return fault_set(fault, FAULT_USAGE,
+				 "%s holds more than the volume '%s'; edit it yourself", path,
+				 name);
+	return 0;
+}
+
+static bool is_inside(const char *path, const char *directory)
+{
+	return strncmp(path, directory, strlen(directory)) == 0 && path[strlen(directory)] == '/';
+}
+
+/* A pipe, or a file in /tmp or in a home directory, may not be there at the next boot. */
+static bool is_lasting(const struct configuration *configuration, const char *file,
+		       const char *secret)
+{
+	char stored[CHAP_TEXT_SIZE];
+	struct fault ignored;
+
+	return (is_inside(file, configuration->directories.config) || is_inside(file, "/etc")) &&
+	       secret_read(file, stored, &ignored) == 0 && strcmp(stored, secret) == 0;
+}
+
+/* Under a new name, so that the old definition keeps its secret until it is replaced. */
+static int keep_secret(const struct configuration *configuration, const char *name,
+		       const char *secret, char file[PATH_MAX], struct fault *fault)
+{
+	char line[CHAP_TEXT_SIZE + 1];
+
+	if (!*secret || is_lasting(configuration, file, secret))
+		return 0;
+	text_format(file, PATH_MAX, "%s/secrets", configuration->directories.config);
+	int error = file_make_directory(file, 0700, fault);
+
+	if (error)
+		return error;
+	text_format(file + strlen(file), PATH_MAX - strlen(file), "/%s%c%08x.secret", name,
+		    SECRET_NAME_SEPARATOR, arc4random());
+	text_format(line, sizeof(line), "%s\n", secret);
+	error = file_replace(file, 0600, line, strlen(line), fault);
+	explicit_bzero(line, sizeof(line));
+	return error;
+}
+
+/* Removes the volume's secrets, except those that @kept, which may be NULL, names. */
+static void remove_secrets(const struct configuration *configuration, const char *name,
+			   const struct attach_options *kept)
+{
+	char path[PATH_MAX];
+	size_t length = strlen(name);
+
+	text_format(path, sizeof(path), "%s/secrets", configuration->directories.config);
+	DIR *directory = opendir(path);
+
+	if (!directory)
+		return;
+	for (const struct dirent *entry; (entry = readdir(directory));) {
+		if (strncmp(entry->d_name, name, length) != 0 ||
+		    entry->d_name[length] != SECRET_NAME_SEPARATOR)
+			continue;
+		text_format(path, sizeof(path), "%s/secrets/%s", configuration->directories.config,
+			    entry->d_name);
+		if (!kept || (strcmp(path, kept->chap_secret_file) != 0 &&
+			      strcmp(path, kept->target_chap_secret_file) != 0))
+			unlink(path);
+	}
+	closedir(directory);
+}
+
+static bool add_scalar(config_setting_t *parent, const char *key, const json_t *value)
+{
+	if (json_is_boolean(value))
+		return config_setting_set_bool(config_setting_add(parent, key, CONFIG_TYPE_BOOL),
+					       json_is_true(value));
+	if (json_is_integer(value))
+		return config_setting_set_int64(
+			config_setting_add(parent, key,
+					   json_integer_value(value) > INT_MAX ? CONFIG_TYPE_INT64
+									       : CONFIG_TYPE_INT),
+			json_integer_value(value));
+	return json_is_string(value) &&
+	       config_setting_set_string(config_setting_add(parent, key, CONFIG_TYPE_STRING),
+					 json_string_value(value));
+}
+
+static bool add_value(config_setting_t *group, const struct option_row *row, const json_t *value)
+{
+	if (!(row->info.traits & OPTION_REPEATS))
+		return json_is_null(value) || add_scalar(group, row->info.name, value);
+	config_setting_t *list = config_setting_add(group, row->info.name, CONFIG_TYPE_ARRAY);
+	bool added = value;
+
+	for (size_t i = 0; added && i < json_array_size(value); i++)
+		added = add_scalar(list, NULL, json_array_get(value, i));
+	return added;
+}
+
+static bool family_differs(const struct option_row *row, const struct attach_options *a,
+			   const struct attach_options *b)
+{
+	const struct option_row *other;
+	bool differs = false;
+
+	for (size_t i = 0; (other = option_row_at(i)); i++) {
+		if (!(option_bit(other) & option_family_bits(row)))
+			continue;
+		json_t *first = other->type->get(other, a);
+		json_t *second = other->type->get(other, b);
+
+		differs |= !option_values_equal(first, second);
+		json_decref(first);
+		json_decref(second);
+	}
+	return differs;
+}
+
+/* Only what departs from @inherited, so that a later change of the defaults reaches the volume. */
+static bool add_volume(config_setting_t *group, const struct attach_options *options,
+		       const struct attach_options *inherited)
+{
+	const struct option_row *row;
+	bool added = true;
+
+	for (size_t i = 0; added && (row = option_row_at(i)); i++) {
+		if ((row->info.traits & (OPTION_SECRET | OPTION_ONE_TIME)) ||
+		    (!(row->info.traits & OPTION_OWN) && !family_differs(row, options, inherited)))
+			continue;
+		json_t *value = row->type->get(row, options);
+
+		added = add_value(group, row, value);
+		json_decref(value);
+	}
+	return added;
+}
+
+static int write_volume(const char *path, const struct attach_options *options,
+			const struct attach_options *inherited, struct fault *fault)
+{
+	char *text = NULL;
+	size_t length = 0;
+	config_t tree;
+	FILE *stream = open_memstream(&text, &length);
+
+	if (!stream)
+		return fault_out_of_memory(fault);
+	config_init(&tree);
+	config_setting_t *root = config_root_setting(&tree);
+
+	config_setting_set_int(config_setting_add(root, "version", CONFIG_TYPE_INT),
+			       CONFIGURATION_VERSION);
+	config_setting_t *volumes = config_setting_add(root, "volumes", CONFIG_TYPE_LIST);
+	bool whole = add_volume(config_setting_add(volumes, NULL, CONFIG_TYPE_GROUP), options,
+				inherited);
+
+	fprintf(stream, "# Written by iser-attach; 'iser-attach detach --forget %s' removes it.\n",
+		options->name);
+	config_write(&tree, stream);
+	config_destroy(&tree);
+	whole &= !ferror(stream);
+	whole &= fclose(stream) == 0;
+	int error =
+		whole ? file_replace(path, 0600, text, length, fault) : fault_out_of_memory(fault);
+
+	free(text);
+	return error;
+}
+
+/* What a volume with this URL, and no other key, would get. */
+static int find_inherited(const struct configuration *configuration,
+			  const struct attach_options *options, struct attach_options *inherited,
+			  struct fault *fault)
+{
+	char url[URL_TEXT_SIZE];
+	struct fault ignored;
+
+	attach_options_init(inherited);
+	int error = attach_options_set(inherited, "url", attach_options_url(options, url), fault);
+
+	if (!error)
+		error = configuration_apply(configuration, inherited, fault);
+	/* Whatever this cannot fill in then differs, and is written out. */
+	attach_options_finish(inherited, &configuration->directories, &ignored);
+	return error;
+}
+
+struct persisting {
+	struct attach_options saved;
+	struct attach_options other;
+};
+
+static int persist(const struct configuration *configuration, struct persisting *work,
+		   struct fault *fault)
+{
+	struct attach_options *saved = &work->saved;
+	const struct iscsi_settings *iscsi = &saved->disk.target.iscsi;
+	const struct configured_volume *volume =
+		configuration_volume_find(configuration, saved->name);
+	char path[PATH_MAX], directory[PATH_MAX];
+
+	if (volume && access(volume->file, F_OK) == 0 &&
+	    configuration_volume_options(configuration, volume, &work->other, fault) == 0 &&
+	    !attach_options_differ(&work->other, saved, NULL, 0) &&
+	    (!saved->identity[0] || work->other.identity[0]))
+		return 0;
+	text_format(directory, sizeof(directory), "%s/conf.d", configuration->directories.config);
+	int error = find_own_file(configuration, saved->name, path, fault);
+
+	if (!error)
+		error = find_inherited(configuration, saved, &work->other, fault);
+	if (!error)
+		error = file_make_directory(directory, 0755, fault);
+	if (!error)
+		error = keep_secret(configuration, saved->name, iscsi->chap.secret,
+				    saved->chap_secret_file, fault);
+	if (!error)
+		error = keep_secret(configuration, saved->name, iscsi->target_chap.secret,
+				    saved->target_chap_secret_file, fault);
+	if (!error)
+		error = write_volume(path, saved, &work->other, fault);
+	if (!error)
+		remove_secrets(configuration, saved->name, saved);
+	return error;
+}
+
+int configuration_persist(const struct configuration *configuration,
+			  const struct attach_options *options, struct fault *fault)
+{
+	struct persisting *work = malloc(sizeof(*work));
+
+	if (!work)
+		return fault_out_of_memory(fault);
+	work->saved = *options;
+	int error = persist(configuration, work, fault);
+
+	explicit_bzero(work, sizeof(*work));
+	free(work);
+	return error;
+}
+
+int configuration_forget(const struct configuration *configuration, const char *name,
+			 struct fault *fault)
+{
+	char path[PATH_MAX];
+	int error = find_own_file(configuration, name, path, fault);
+
+	if (error)
+		return error;
+	bool removed = unlink(path) == 0;
+
+	if (!removed && errno != ENOENT)
+		return fault_set(fault, FAULT_IO, "cannot remove %s: %m", path);
+	/* Durably and first, lest a crash bring the volume back without its secrets. */
+	*strrchr(path, '/') = '\0';
+	int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (directory >= 0) {
+		if (fsync(directory) < 0)
+			error = fault_set(fault, FAULT_IO, "cannot write %s: %m", path);
+		close(directory);
+	}
+	if (error)
+		return error;
+	remove_secrets(configuration, name, NULL);
+	return removed;
+}
