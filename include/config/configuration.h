@@ -14,7 +14,6 @@ struct daemon_settings {
 	bool has_metrics_listener;
 	struct portal metrics_listener;
 	char cdi_directory[PATH_MAX]; /* empty unless configured */
-	char plugin_socket[PATH_MAX]; /* likewise */
 };
 
 struct configuration;
