@@ -1,0 +1,310 @@
+/* The connection manager's handshake, on both sides, and the words for each way it fails. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/address.h"
+#include "internal.h"
+
+#define RESOLVE_TIMEOUT_MS 2000
+#define RETRY_COUNT 7
+/* The most that is not endless. Our credits should leave the peer no use for it. */
+#define RNR_RETRY_COUNT 6
+/* The most that every kind of device can be asked for. */
+#define READS_IN_FLIGHT_MAX 128
+
+#define SOFT_IWARP_VENDOR 0x626d74U
+/* The InfiniBand connection manager's reason when nothing listens on a port. */
+#define REJECT_INVALID_SERVICE 8
+
+int verbs_move_queue_pair(struct verbs_endpoint *endpoint, enum ibv_qp_state state)
+{
+	struct ibv_qp_attr attributes = { .qp_state = state };
+	int mask;
+
+	if (rdma_init_qp_attr(endpoint->id, &attributes, &mask))
+		return errno;
+	/* The peer may have offered more RDMA Reads in flight than this device can do. */
+	attributes.max_dest_rd_atomic = (uint8_t)MIN(attributes.max_dest_rd_atomic,
+						     endpoint->device->attributes.max_qp_rd_atom);
+	attributes.max_rd_atomic = (uint8_t)MIN(attributes.max_rd_atomic,
+						endpoint->device->attributes.max_qp_init_rd_atom);
+	return ibv_modify_qp(endpoint->qp, &attributes, mask);
+}
+
+/* The second INIT grants the remote access that the handshake has now settled. */
+static int make_ready(struct verbs_endpoint *endpoint)
+{
+	int error = verbs_move_queue_pair(endpoint, IBV_QPS_INIT);
+
+	if (!error)
+		error = verbs_move_queue_pair(endpoint, IBV_QPS_RTR);
+	return error ? error : verbs_move_queue_pair(endpoint, IBV_QPS_RTS);
+}
+
+static struct rdma_conn_param handshake_parameters(const struct verbs_endpoint *endpoint)
+{
+	const struct ibv_device_attr *device = &endpoint->device->attributes;
+	int answered = MIN(device->max_qp_rd_atom, READS_IN_FLIGHT_MAX);
+	int issued = MIN(device->max_qp_init_rd_atom, endpoint->peer_read_limit);
+
+	return (struct rdma_conn_param){
+		.private_data = endpoint->config.private_data,
+		.private_data_len = endpoint->config.private_bytes,
+		.responder_resources = (uint8_t)(endpoint->config.issues_reads ? 1 : answered),
+		.initiator_depth = (uint8_t)(endpoint->config.issues_reads ? issued : 1),
+		.retry_count = RETRY_COUNT,
+		.rnr_retry_count = RNR_RETRY_COUNT,
+		.qp_num = endpoint->qp->qp_num,
+	};
+}
+
+static int connect_fault(struct fault *fault, const struct rdma_cm_id *id, int error)
+{
+	if (error == ENODEV)
+		return verbs_no_device_fault(fault, &id->route.addr.dst_storage);
+	if (error == ECONNREFUSED)
+		return fault_set(
+			fault, FAULT_UNREACHABLE,
+			"the RDMA connection was refused: nothing serves iSER on that port; "
+			"check the port, that the target is running, and that iSER is "
+			"switched on for the portal");
+	if (error == ECONNRESET || error == EPROTO || error == EINVAL)
+		return fault_set(
+			fault, FAULT_UNREACHABLE,
+			"the portal is not speaking iSER on this kind of RDMA device (%s); "
+			"switch iSER on there, or use an iscsi:// URL",
+			strerror(error));
+	return address_connect_fault(fault, error);
+}
+
+static void fail_to_connect(struct verbs_endpoint *endpoint, int error)
+{
+	struct fault fault;
+
+	connect_fault(&fault, endpoint->id, error);
+	verbs_endpoint_fail(endpoint, &fault);
+}
+
+static void send_request(struct verbs_endpoint *endpoint)
+{
+	struct rdma_conn_param parameters = handshake_parameters(endpoint);
+
+	endpoint->state = ENDPOINT_CONNECTING;
+	if (rdma_connect(endpoint->id, &parameters))
+		fail_to_connect(endpoint, errno);
+	else /* Until then the kernel blocks any call that would end the connection. */
+		endpoint->awaiting_mpa_reply = verbs_device_is_iwarp(endpoint->device);
+}
+
+void verbs_stop_probe(struct verbs_endpoint *endpoint)
+{
+	if (!endpoint->probe.ready)
+		return;
+	loop_watch_remove(endpoint->provider->loop, &endpoint->probe);
+	close(endpoint->probe.fd);
+	endpoint->probe.ready = NULL;
+}
+
+static void probe_ready(struct loop_watch *watch, uint32_t events)
+{
+	struct verbs_endpoint *endpoint = container_of(watch, struct verbs_endpoint, probe);
+	socklen_t length = sizeof(int);
+	int error = 0;
+
+	getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &length);
+	verbs_stop_probe(endpoint);
+	if (error)
+		fail_to_connect(endpoint, error);
+	else if (endpoint->state == ENDPOINT_RESOLVING)
+		send_request(endpoint);
+}
+
+/*
+ * Soft-iWARP opens its TCP connection inside rdma_connect(), which would block this thread for
+ * minutes if the peer were silent. So a connection of our own first shows that it answers.
+ */
+static void start_probe(struct verbs_endpoint *endpoint)
+{
+	struct sockaddr_storage source = endpoint->id->route.addr.src_storage;
+	struct fault fault;
+
+	((struct sockaddr_in *)&source)->sin_port = 0; /* at the same place in both families */
+
+	int fd = address_connect(&endpoint->id->route.addr.dst_storage, &source, &fault);
+
+	if (fd < 0) {
+		verbs_endpoint_fail(endpoint, &fault);
+		return;
+	}
+	endpoint->probe = (struct loop_watch){ .fd = fd, .ready = probe_ready };
+
+	int error = loop_watch_add(endpoint->provider->loop, &endpoint->probe, EPOLLOUT);
+
+	if (error)
+		fail_to_connect(endpoint, -error);
+}
+
+static void route_resolved(struct verbs_endpoint *endpoint)
+{
+	struct fault fault;
+
+	if (verbs_endpoint_prepare(endpoint, &fault)) {
+		verbs_endpoint_fail(endpoint, &fault);
+		return;
+	}
+	endpoint->config.events->prepared(endpoint->config.owner,
+					  endpoint->registration->keys->peer_may_invalidate,
+					  endpoint->config.private_data);
+	verbs_ring_doorbell(&endpoint->doorbell);
+	if (endpoint->state != ENDPOINT_RESOLVING)
+		return;
+	if (endpoint->device->attributes.vendor_id == SOFT_IWARP_VENDOR)
+		start_probe(endpoint);
+	else
+		send_request(endpoint);
+}
+
+static void address_resolved(struct verbs_endpoint *endpoint)
+{
+	struct verbs_device *device;
+	struct fault fault;
+
+	/* librdmacm holds the device from now on, so its removal must be watched for. */
+	if (verbs_device_get(endpoint->provider, endpoint->id, &device, &fault))
+		verbs_endpoint_fail(endpoint, &fault);
+	else if (rdma_resolve_route(endpoint->id, RESOLVE_TIMEOUT_MS))
+		fail_to_connect(endpoint, errno);
+}
+
+static void reply_arrived(struct verbs_endpoint *endpoint, const struct cm_event *event)
+{
+	int error = make_ready(endpoint);
+
+	if (!error && rdma_establish(endpoint->id))
+		error = errno;
+	if (error)
+		fail_to_connect(endpoint, error);
+	else
+		verbs_endpoint_establish(endpoint, event->private_data, event->private_bytes);
+}
+
+void verbs_send_reply(struct verbs_endpoint *endpoint)
+{
+	struct rdma_conn_param parameters = handshake_parameters(endpoint);
+
+	verbs_ring_doorbell(&endpoint->doorbell);
+
+	int error = make_ready(endpoint);
+
+	if (!error && rdma_accept(endpoint->id, &parameters))
+		error = errno;
+	if (error)
+		verbs_endpoint_break(endpoint, "cannot accept an RDMA connection: %s",
+				     strerror(error));
+}
+
+static void rejected(struct verbs_endpoint *endpoint, int status)
+{
+	if (status < 0 || status == REJECT_INVALID_SERVICE)
+		fail_to_connect(endpoint, status < 0 ? -status : ECONNREFUSED);
+	else
+		verbs_endpoint_break(
+			endpoint,
+			"the other end rejected the RDMA connection (reason %d); check "
+			"that the target is enabled, with iSER switched on, and its log",
+			status);
+}
+
+static void disconnected(struct verbs_endpoint *endpoint)
+{
+	/* The peer's last message, such as why it refuses a login, may still be in the queue. */
+	if (endpoint->queue)
+		verbs_queue_empty(endpoint->queue);
+	verbs_endpoint_break(endpoint, "the other end closed the RDMA connection; check its log");
+}
+
+void verbs_handle_endpoint_event(struct cm_handler *handler, const struct cm_event *event)
+{
+	struct verbs_endpoint *endpoint = container_of(handler, struct verbs_endpoint, handler);
+
+	if (event->type != RDMA_CM_EVENT_ADDR_CHANGE)
+		endpoint->awaiting_mpa_reply = false;
+	if (endpoint->state == ENDPOINT_DRAINING)
+		deferred_schedule(endpoint->provider->scheduler, &endpoint->step);
+	if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL && endpoint->device)
+		verbs_device_lose(endpoint->device);
+	if (verbs_endpoint_is_stopped(endpoint))
+		return;
+	switch (event->type) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		address_resolved(endpoint);
+		break;
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		route_resolved(endpoint);
+		break;
+	case RDMA_CM_EVENT_CONNECT_RESPONSE:
+		reply_arrived(endpoint, event);
+		break;
+	case RDMA_CM_EVENT_ESTABLISHED:
+		verbs_endpoint_establish(endpoint, event->private_data, event->private_bytes);
+		break;
+	case RDMA_CM_EVENT_REJECTED:
+		rejected(endpoint, event->status);
+		break;
+	case RDMA_CM_EVENT_ADDR_ERROR:
+	case RDMA_CM_EVENT_ROUTE_ERROR:
+	case RDMA_CM_EVENT_CONNECT_ERROR:
+	case RDMA_CM_EVENT_UNREACHABLE:
+		fail_to_connect(endpoint, event->status < 0 ? -event->status : EHOSTUNREACH);
+		break;
+	case RDMA_CM_EVENT_DISCONNECTED:
+		disconnected(endpoint);
+		break;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+	case RDMA_CM_EVENT_ADDR_CHANGE:
+		verbs_endpoint_break(endpoint, "the local address has left its RDMA device; check "
+					       "the interface, or the bond that it is part of");
+		break;
+	default:
+		break;
+	}
+}
+
+static int start_resolving(struct verbs_endpoint *endpoint, struct sockaddr_storage peer,
+			   const struct sockaddr_storage *source, struct fault *fault)
+{
+	struct sockaddr_storage local = source ? *source : (struct sockaddr_storage){ 0 };
+
+	if (rdma_create_id(endpoint->provider->channel, &endpoint->id, &endpoint->handler,
+			   RDMA_PS_TCP))
+		return verbs_host_fault(fault, errno);
+	if (rdma_resolve_addr(endpoint->id, source ? (struct sockaddr *)&local : NULL,
+			      (struct sockaddr *)&peer, RESOLVE_TIMEOUT_MS) == 0)
+		return 0;
+	if (errno == ENODEV)
+		return verbs_no_device_fault(fault, source ? source : &peer);
+	if (errno == EADDRNOTAVAIL && source)
+		return fault_set(fault, FAULT_USAGE,
+				 "the source is not an address of this host; correct --source");
+	return address_connect_fault(fault, errno);
+}
+
+int verbs_connect(const struct endpoint_config *config, const struct sockaddr_storage *peer,
+		  const struct sockaddr_storage *source, struct endpoint **result,
+		  struct fault *fault)
+{
+	struct verbs_endpoint *endpoint = verbs_endpoint_new(config);
+
+	if (!endpoint)
+		return fault_out_of_memory(fault);
+	endpoint->peer_read_limit = READS_IN_FLIGHT_MAX;
+
+	int error = start_resolving(endpoint, *peer, source, fault);
+
+	if (error) {
+		verbs_endpoint_free(endpoint);
+		return error;
+	}
+	*result = &endpoint->endpoint;
+	return 0;
+}

@@ -1,0 +1,280 @@
+/*
+ * The parts of the verbs provider, and what each asks of the others.
+ *
+ * librdmacm shares one context for each device among all threads, and with it one stream of
+ * asynchronous events. So a provider opens its own context, makes its queue pairs there, and uses
+ * the connection manager for addresses and handshakes alone.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include "base/bytes.h"
+#include "verbs/verbs.h"
+
+struct verbs_provider {
+	struct provider provider;
+	struct loop *loop;
+	struct scheduler *scheduler;
+	struct rdma_event_channel *channel;
+	struct loop_watch channel_watch;
+	struct list devices;
+};
+
+/* A connection manager's event, copied so that its handler may destroy the identifier. */
+struct cm_event {
+	enum rdma_cm_event_type type;
+	int status;
+	struct rdma_cm_id *id;
+	uint8_t initiator_depth;
+	uint8_t private_bytes;
+	uint8_t private_data[UINT8_MAX];
+};
+
+/* The context of every identifier. */
+struct cm_handler {
+	void (*handle)(struct cm_handler *handler, const struct cm_event *event);
+};
+
+struct verbs_device {
+	struct list node; /* unlinked once the device is lost */
+	struct verbs_provider *provider;
+	struct ibv_context *context;
+	struct ibv_device_attr attributes;
+	const char *name;
+	struct loop_watch async_watch;
+	struct ibv_comp_channel *channel;
+	struct loop_watch channel_watch;
+	/* Only a bound identifier hears of a device's removal, and connections come and go. */
+	struct rdma_cm_id *sentinel;
+	struct cm_handler sentinel_handler;
+	struct list queues;
+	struct list registrations;
+	struct list endpoints;
+};
+
+#define QUEUE_ENDPOINTS_MAX 64U
+
+struct completion_queue {
+	struct list node;
+	struct verbs_device *device;
+	struct ibv_cq *cq;
+	struct loop_poller poller;
+	bool armed;
+	bool broken;
+	uint32_t reserved_entries;
+	struct {
+		struct verbs_endpoint *endpoint;
+		uint16_t generation;
+	} seats[QUEUE_ENDPOINTS_MAX];
+};
+
+/* A work request's identifier: its endpoint's seat and generation, its kind, and its number. */
+#define WORK_SEAT_SHIFT 56
+#define WORK_GENERATION_SHIFT 40
+#define WORK_RECEIVE (UINT64_C(1) << 33)
+#define WORK_MARKER (UINT64_C(1) << 32)
+
+struct verbs_domain {
+	struct provider_domain domain;
+	void *memory;
+	size_t bytes;
+	enum key_strategy keys;
+	struct list registrations;
+};
+
+/* A domain on one device. */
+struct registration {
+	struct list domain_node;
+	struct list device_node;
+	struct verbs_device *device;
+	struct ibv_pd *pd;
+	struct ibv_mr *mr; /* NULL if the domain has no memory */
+	const struct key_ops *keys;
+};
+
+/* How a peer is let into a domain's memory. */
+struct key_ops {
+	const char *name;
+	unsigned int region_access;
+	bool peer_may_invalidate;
+	/* Optional: keys for each of an endpoint's slots. @free also undoes a failed @allocate. */
+	int (*allocate)(struct verbs_endpoint *endpoint);
+	void (*free)(struct verbs_endpoint *endpoint);
+	/* As in struct provider_ops, on an endpoint that is running. */
+	uint32_t (*expose)(struct verbs_endpoint *endpoint, uint32_t slot, void *buffer,
+			   uint32_t bytes, enum remote_access access);
+	uint64_t (*revoke)(struct verbs_endpoint *endpoint, uint32_t slot,
+			   const struct endpoint_message *answer);
+};
+
+enum endpoint_state {
+	ENDPOINT_RESOLVING,
+	ENDPOINT_CONNECTING,
+	ENDPOINT_ACCEPTING,
+	ENDPOINT_ESTABLISHED,
+	ENDPOINT_FAILED,
+	ENDPOINT_DRAINING,
+};
+
+struct staged_send {
+	struct ibv_send_wr request;
+	struct ibv_sge parts[2];
+};
+
+struct staged_receive {
+	struct ibv_recv_wr request;
+	struct ibv_sge part;
+	void *buffer;
+};
+
+struct verbs_endpoint {
+	struct endpoint endpoint;
+	struct endpoint_config config;
+	struct verbs_provider *provider;
+	enum endpoint_state state;
+	uint64_t work_identity; /* the seat and generation bits */
+	struct ibv_qp *qp;
+	struct ibv_mr *rings_mr;
+	struct registration *registration;
+	struct key_window *windows;
+	uint32_t inline_bytes;
+
+	struct deferred doorbell;
+	struct staged_send *sends; /* those since the last doorbell */
+	uint32_t staged_sends;
+	uint32_t unsignalled;
+	struct ibv_send_wr *last_notifying;
+	/* A ring: @posted_receives from @oldest_receive, then @staged_receives. */
+	struct staged_receive *receives;
+	uint32_t oldest_receive;
+	uint32_t posted_receives;
+	uint32_t staged_receives;
+
+	struct list node;
+	struct verbs_device *device;
+	struct completion_queue *queue;
+	struct rdma_cm_id *id;
+	struct cm_handler handler;
+	struct loop_watch probe; /* see start_probe() */
+	uint8_t peer_read_limit;
+	bool awaiting_marker;
+	bool awaiting_mpa_reply;
+	struct deferred step; /* accepts, raises `failed`, or ends a drain, as the state asks */
+	struct timer deadline;
+	struct fault fault;
+};
+
+static inline struct verbs_endpoint *verbs_endpoint_from(struct endpoint *endpoint)
+{
+	return container_of(endpoint, struct verbs_endpoint, endpoint);
+}
+
+static inline struct verbs_provider *verbs_provider_from(struct provider *provider)
+{
+	return container_of(provider, struct verbs_provider, provider);
+}
+
+static inline bool verbs_endpoint_is_stopped(const struct verbs_endpoint *endpoint)
+{
+	return endpoint->state >= ENDPOINT_FAILED;
+}
+
+static inline bool verbs_device_is_iwarp(const struct verbs_device *device)
+{
+	return device->context->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+/* provider.c */
+int verbs_watch(struct verbs_provider *provider, struct loop_watch *watch, int fd,
+		void (*ready)(struct loop_watch *watch, uint32_t events));
+
+/* host.c */
+/* Why rdma_create_event_channel() failed with @error. */
+int verbs_host_fault(struct fault *fault, int error);
+/* Why @device could not make @what, such as "a queue pair". */
+int verbs_resource_fault(struct fault *fault, const struct verbs_device *device, const char *what,
+			 int error);
+int verbs_no_device_fault(struct fault *fault, const struct sockaddr_storage *address);
+
+/* device.c */
+/* The provider's own opening of the device that @id is bound to. */
+int verbs_device_get(struct verbs_provider *provider, struct rdma_cm_id *id,
+		     struct verbs_device **device, struct fault *fault);
+/* For RDMA_CM_EVENT_DEVICE_REMOVAL on any identifier. */
+void verbs_device_let_go(struct ibv_context *shared_context);
+/* Fails its endpoints, and frees it when they are gone. */
+void verbs_device_lose(struct verbs_device *device);
+void verbs_device_detach(struct verbs_endpoint *endpoint);
+
+/* completion.c */
+int verbs_queue_join(struct verbs_endpoint *endpoint, struct fault *fault);
+void verbs_queue_leave(struct verbs_endpoint *endpoint);
+void verbs_queue_free(struct completion_queue *queue);
+/* Handles all that the queue holds now. */
+void verbs_queue_empty(struct completion_queue *queue);
+void verbs_queue_event_ready(struct loop_watch *watch, uint32_t events);
+
+/* domain.c */
+int verbs_domain_new(struct provider *provider, void *memory, size_t bytes, enum key_strategy keys,
+		     struct provider_domain **domain, struct fault *fault);
+void verbs_domain_free(struct provider_domain *domain);
+/* Sets the endpoint's registration, making it if this is the domain's first use of the device. */
+int verbs_registration_get(struct verbs_endpoint *endpoint, struct fault *fault);
+void verbs_registration_free(struct registration *registration);
+int verbs_register(const struct registration *registration, void *memory, size_t bytes,
+		   unsigned int access, struct ibv_mr **mr, struct fault *fault);
+
+/* keys.c */
+int verbs_keys_choose(struct registration *registration, enum key_strategy wanted,
+		      const struct endpoint_config *config, struct fault *fault);
+struct remote_buffer verbs_expose(struct endpoint *endpoint, uint32_t slot, void *buffer,
+				  uint32_t bytes, enum remote_access access);
+uint64_t verbs_revoke(struct endpoint *endpoint, uint32_t slot,
+		      const struct endpoint_message *answer);
+
+/* endpoint.c */
+struct verbs_endpoint *verbs_endpoint_new(const struct endpoint_config *config);
+/* Makes the queue pair, and all that it needs, on the device of the endpoint's identifier. */
+int verbs_endpoint_prepare(struct verbs_endpoint *endpoint, struct fault *fault);
+void verbs_endpoint_free(struct verbs_endpoint *endpoint);
+void verbs_endpoint_establish(struct verbs_endpoint *endpoint, const uint8_t *private_data,
+			      size_t private_bytes);
+/* The first cause wins. `failed` is raised from a deferred call. */
+void verbs_endpoint_fail(struct verbs_endpoint *endpoint, const struct fault *fault);
+void verbs_endpoint_break(struct verbs_endpoint *endpoint, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+void verbs_endpoint_complete(struct verbs_endpoint *endpoint, const struct ibv_wc *completion);
+void verbs_close(struct endpoint *endpoint);
+
+/* post.c */
+/* The next send-queue request, which leaves with the next doorbell. */
+struct staged_send *verbs_stage(struct verbs_endpoint *endpoint, enum ibv_wr_opcode opcode,
+				bool notify);
+void verbs_ring_doorbell(struct deferred *doorbell);
+void verbs_post_receive(struct endpoint *endpoint, void *buffer, uint32_t bytes);
+void verbs_post_send(struct endpoint *endpoint, const struct endpoint_send *send);
+void verbs_post_write(struct endpoint *endpoint, const void *buffer, uint32_t bytes,
+		      struct remote_buffer remote);
+void verbs_post_read(struct endpoint *endpoint, void *buffer, uint32_t bytes,
+		     struct remote_buffer remote);
+
+/* connect.c */
+int verbs_connect(const struct endpoint_config *config, const struct sockaddr_storage *peer,
+		  const struct sockaddr_storage *source, struct endpoint **endpoint,
+		  struct fault *fault);
+void verbs_handle_endpoint_event(struct cm_handler *handler, const struct cm_event *event);
+/* Returns 0 or a positive errno. */
+int verbs_move_queue_pair(struct verbs_endpoint *endpoint, enum ibv_qp_state state);
+void verbs_send_reply(struct verbs_endpoint *endpoint);
+void verbs_stop_probe(struct verbs_endpoint *endpoint);
+
+/* listen.c */
+int verbs_listen(struct provider *provider, struct sockaddr_storage *address,
+		 connect_request_handler *handler, void *owner, struct provider_listener **listener,
+		 struct fault *fault);
+void verbs_listener_free(struct provider_listener *listener);
+int verbs_accept(struct connect_request *request, const struct endpoint_config *config,
+		 struct endpoint **endpoint, struct fault *fault);
+void verbs_reject(struct connect_request *request);
