@@ -1,1 +1,9 @@
-sources += files('chap.c', 'keys.c')
+sources += files(
+  'authentication.c',
+  'chap.c',
+  'keys.c',
+  'login.c',
+  'login_status.c',
+  'negotiation.c',
+  'session.c',
+)

@@ -1,0 +1,1 @@
+sources += files('initiator.c', 'stream_receive.c', 'stream_send.c')
