@@ -69,6 +69,7 @@ foreach directory : [
   'src/pool',
   'src/volume',
   'src/engine',
+  'src/blockdev',
   'nbd',
   'fuse',
   'ublk',

@@ -1,0 +1,14 @@
+sources += files(
+  'client.c',
+  'device.c',
+  'handshake.c',
+  'link.c',
+  'listener.c',
+  'netlink.c',
+  'receive.c',
+  'send.c',
+  'server.c',
+  'slot.c',
+  'transmission.c',
+  'wire.c',
+)

@@ -1,0 +1,113 @@
+/* A listening unix socket and its name in the file system. */
+#include "listener.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "blockdev/access.h"
+
+#define BACKLOG 64
+
+static int open_socket(void)
+{
+	return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+static int remove_if_stale(const struct sockaddr_un *address, struct fault *fault)
+{
+	const char *path = address->sun_path;
+	struct stat existing;
+
+	if (lstat(path, &existing))
+		return 0;
+	if (!S_ISSOCK(existing.st_mode))
+		return fault_set(fault, FAULT_USAGE,
+				 "%s exists and is not a socket; give a path that is free", path);
+
+	int probe = open_socket();
+	bool is_stale = connect(probe, (const struct sockaddr *)address, sizeof(*address)) &&
+			errno == ECONNREFUSED;
+
+	if (probe >= 0)
+		close(probe);
+	if (!is_stale)
+		return fault_set(fault, FAULT_IN_USE,
+				 "something else listens on %s; stop it, or give another path",
+				 path);
+	unlink(path);
+	return 0;
+}
+
+static int bind_privately(int fd, const struct sockaddr_un *address, struct fault *fault)
+{
+	/* The name takes its mode from the socket, so nobody else can connect in the meantime. */
+	if (fchmod(fd, S_IRUSR | S_IWUSR) == 0 &&
+	    bind(fd, (const struct sockaddr *)address, sizeof(*address)) == 0)
+		return 0;
+	return fault_set(
+		fault, errno == ENOENT || errno == ENOTDIR ? FAULT_USAGE : FAULT_HOST,
+		"cannot make the socket %s: %s; give a path in a directory that exists and "
+		"is writable",
+		address->sun_path, strerror(errno));
+}
+
+static int listen_at(struct socket_file *file, const struct frontend_config *config,
+		     struct fault *fault)
+{
+	struct stat made;
+	int error = access_apply(config->location, config, fault);
+
+	if (error)
+		return error;
+	if (lstat(config->location, &made) || listen(file->fd, BACKLOG))
+		return fault_set(fault, FAULT_HOST, "cannot listen on %s: %s", config->location,
+				 strerror(errno));
+	file->filesystem = made.st_dev;
+	file->inode = made.st_ino;
+	return 0;
+}
+
+int socket_file_open(struct socket_file *file, const struct frontend_config *config,
+		     struct fault *fault)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	if (!text_copy(address.sun_path, sizeof(address.sun_path), config->location))
+		return fault_set(
+			fault, FAULT_USAGE,
+			"a socket's path can be at most %zu bytes long; give a shorter one "
+			"than %s",
+			sizeof(address.sun_path) - 1, config->location);
+
+	int error = remove_if_stale(&address, fault);
+
+	if (error)
+		return error;
+	file->fd = open_socket();
+	if (file->fd < 0)
+		return fault_set(fault, FAULT_HOST,
+				 "cannot make a socket: %s; raise the limit on open files",
+				 strerror(errno));
+	error = bind_privately(file->fd, &address, fault);
+	if (!error) {
+		error = listen_at(file, config, fault);
+		if (error)
+			unlink(config->location);
+	}
+	if (error)
+		close(file->fd);
+	return error;
+}
+
+void socket_file_unlink(const struct socket_file *file, const char *path)
+{
+	struct stat existing;
+
+	if (lstat(path, &existing) == 0 && existing.st_dev == file->filesystem &&
+	    existing.st_ino == file->inode)
+		unlink(path);
+}
