@@ -1,0 +1,1 @@
+sources += files('attachment.c', 'device_links.c', 'threads.c')
