@@ -1,0 +1,25 @@
+# shellcheck shell=bash source-path=SCRIPTDIR
+# What a lab suite sources: the frame of every suite, the fabric, and the peers.
+LAB=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+. "$LAB/../lib/suite.sh"
+. "$LAB/fabric.sh"
+. "$LAB/peers.sh"
+
+# in_guest FUNCTION [ARG...]   for a suite that runs on the host: boots a guest and runs one of the
+# suite's functions there, as a test is run. The variables of `boot` apply; others do not go along.
+in_guest() {
+	local script=$WORK/guest-$1.sh
+	{
+		printf 'export BUILD=%q LONG=%q\n. %q\n' "$BUILD" "${LONG:-}" "$LAB/lab.sh"
+		declare -f
+		printf 'guest_main() { %s; }\n' "$(printf '%q ' "$@")"
+		# shellcheck disable=SC2016 # the guest's shell expands it
+		echo 'WORK=$(mktemp -d); run_one_test guest_main 3> /out/reports'
+	} > "$script"
+
+	local -x LAB_OUT=${LAB_OUT:-$WORK/out}
+	local status=0
+	"$LAB/boot" bash "$script" || status=$?
+	[[ ! -s $LAB_OUT/reports ]] || cat "$LAB_OUT/reports" >&3
+	return $status
+}
