@@ -12,7 +12,6 @@
 /* The most that every kind of device can be asked for. */
 #define READS_IN_FLIGHT_MAX 128
 
-#define SOFT_IWARP_VENDOR 0x626d74U
 /* The InfiniBand connection manager's reason when nothing listens on a port. */
 #define REJECT_INVALID_SERVICE 8
 
@@ -158,7 +157,7 @@ static void route_resolved(struct verbs_endpoint *endpoint)
 	verbs_ring_doorbell(&endpoint->doorbell);
 	if (endpoint->state != ENDPOINT_RESOLVING)
 		return;
-	if (endpoint->device->attributes.vendor_id == SOFT_IWARP_VENDOR)
+	if (verbs_device_is_soft_iwarp(endpoint->device))
 		start_probe(endpoint);
 	else
 		send_request(endpoint);

@@ -216,13 +216,23 @@ static const char *explain(enum ibv_wc_status status)
 	}
 }
 
+/*
+ * Soft-RoCE passes on the kernel's flag for an invalidation, whose value the library uses for a
+ * checksum. Missing it would invalidate the window twice, which crashes Linux 6.12.
+ */
+static bool was_invalidation(const struct verbs_device *device, const struct ibv_wc *completion)
+{
+	return completion->wc_flags & IBV_WC_WITH_INV ||
+	       (completion->wc_flags & IBV_WC_IP_CSUM_OK && verbs_device_is_soft_roce(device));
+}
+
 static void raise_received(struct verbs_endpoint *endpoint, void *buffer,
 			   const struct ibv_wc *completion)
 {
 	struct endpoint_message message = {
 		.buffer = buffer,
 		.length = completion->byte_len,
-		.invalidated = completion->wc_flags & IBV_WC_WITH_INV,
+		.invalidated = was_invalidation(endpoint->device, completion),
 		.invalidated_key = completion->invalidated_rkey,
 	};
 

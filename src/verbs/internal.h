@@ -186,6 +186,16 @@ static inline bool verbs_device_is_iwarp(const struct verbs_device *device)
 	return device->context->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
+static inline bool verbs_device_is_soft_roce(const struct verbs_device *device)
+{
+	return device->attributes.vendor_id == 0xffffffU;
+}
+
+static inline bool verbs_device_is_soft_iwarp(const struct verbs_device *device)
+{
+	return device->attributes.vendor_id == 0x626d74U;
+}
+
 /* provider.c */
 int verbs_watch(struct verbs_provider *provider, struct loop_watch *watch, int fd,
 		void (*ready)(struct loop_watch *watch, uint32_t events));
