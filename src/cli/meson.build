@@ -1,0 +1,15 @@
+
+sources += files(
+  'bench.c',
+  'child.c',
+  'copy.c',
+  'load.c',
+  'own_disk.c',
+  'run.c',
+  'transfer/file_store.c',
+  'transfer/lun_store.c',
+  'transfer/pass.c',
+  'transfer/progress.c',
+  'transfer/transfer.c',
+  'transfer/wakeup.c',
+)

@@ -1,0 +1,344 @@
+/* A file, a block device or a pipe as one side of a transfer. Every call blocks. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "input/url.h"
+#include "store.h"
+#include "wakeup.h"
+
+#define HOLE_BYTES 4096U
+#define PIPE_BYTES MIB
+/* Writing back as we go keeps the final flush short, and the host's dirty pages few. */
+#define WRITEBACK_BYTES (16 * MIB)
+
+struct file_store {
+	struct store store;
+	int fd;
+	bool is_standard;
+	bool is_regular;
+	bool is_blank; /* it reads as zeros wherever we have not written */
+	bool will_flush;
+	uint64_t written_back;
+	char name[URL_SHOWN_SIZE];
+};
+
+static struct file_store *file_of(struct store *store)
+{
+	return container_of(store, struct file_store, store);
+}
+
+static int read_fully(struct file_store *file, struct volume_request *request)
+{
+	uint8_t *data = request->buffer;
+	size_t done = 0;
+
+	while (done < request->length) {
+		size_t left = request->length - done;
+		ssize_t count;
+
+		if (wakeup_signal())
+			return -EINTR;
+		if (file->store.is_stream)
+			count = read(file->fd, data + done, left);
+		else
+			count = pread(file->fd, data + done, left, (off_t)(request->offset + done));
+		if (count == 0)
+			break;
+		if (count < 0 && errno != EINTR)
+			return -errno;
+		done += (size_t)MAX(count, 0);
+	}
+	request->length = done;
+	return 0;
+}
+
+static int write_fully(struct file_store *file, const uint8_t *data, size_t length, uint64_t offset)
+{
+	size_t done = 0;
+
+	while (done < length) {
+		ssize_t count;
+
+		if (wakeup_signal())
+			return -EINTR;
+		if (file->store.is_stream)
+			count = write(file->fd, data + done, length - done);
+		else
+			count = pwrite(file->fd, data + done, length - done,
+				       (off_t)(offset + done));
+		if (count < 0 && errno != EINTR)
+			return -errno;
+		done += (size_t)MAX(count, 0);
+	}
+	return 0;
+}
+
+static int write_all_but_zeros(struct file_store *file, const uint8_t *data, size_t length,
+			       uint64_t offset)
+{
+	size_t run = 0; /* where the bytes still to be written begin */
+	size_t step;
+
+	for (size_t at = 0; at < length; at += step) {
+		int error;
+
+		step = MIN(HOLE_BYTES - (offset + at) % HOLE_BYTES, length - at);
+		if (!is_all_zeros(data + at, step))
+			continue;
+		error = write_fully(file, data + run, at - run, offset + run);
+		if (error)
+			return error;
+		run = at + step;
+	}
+	return write_fully(file, data + run, length - run, offset + run);
+}
+
+static int write_data(struct file_store *file, const struct volume_request *request)
+{
+	uint64_t end = request->offset + request->length;
+	int error = (file->is_blank ? write_all_but_zeros : write_fully)(
+		file, request->buffer, request->length, request->offset);
+
+	if (file->will_flush && !file->store.is_stream &&
+	    end - file->written_back >= WRITEBACK_BYTES) {
+		sync_file_range(file->fd, (off_t)file->written_back,
+				(off_t)(end - file->written_back), SYNC_FILE_RANGE_WRITE);
+		file->written_back = end;
+	}
+	return error;
+}
+
+static int write_zeros(struct file_store *file, uint64_t offset, uint64_t length)
+{
+	static uint8_t zeros[PIPE_BYTES]; /* not const, which would put them in the program */
+	int error = 0;
+
+	if (file->is_blank)
+		return 0;
+	if (!file->store.is_stream &&
+	    fallocate(file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+		      (off_t)length) == 0)
+		return 0;
+	for (uint64_t done = 0; done < length && !error; done += sizeof(zeros))
+		error = write_fully(file, zeros, MIN(length - done, sizeof(zeros)), offset + done);
+	return error;
+}
+
+static int map_extent(struct file_store *file, struct volume_request *request)
+{
+	off_t offset = (off_t)request->offset;
+	off_t next = lseek(file->fd, offset, SEEK_DATA);
+	bool is_hole = next != offset;
+
+	/* If the file has shrunk, its end is no start of a hole: a read must find that out. */
+	if (next < 0 && errno == ENXIO)
+		next = lseek(file->fd, 0, SEEK_END);
+	else if (next == offset)
+		next = lseek(file->fd, offset, SEEK_HOLE);
+	if (next <= offset)
+		return -ENXIO;
+	request->extents[0] = (struct volume_extent){ (uint64_t)(next - offset), is_hole };
+	request->extent_count = 1;
+	return 0;
+}
+
+static int flush(struct file_store *file)
+{
+	if (file->store.is_stream || !file->will_flush)
+		return 0;
+	if (fsync(file->fd) < 0)
+		return -errno;
+	/* So that a verifying read goes to the disk. */
+	posix_fadvise(file->fd, 0, 0, POSIX_FADV_DONTNEED);
+	return 0;
+}
+
+static void file_start(struct store *store, struct store_io *io)
+{
+	struct volume_request *request = &io->request;
+	struct file_store *file = file_of(store);
+
+	switch (request->op) {
+	case VOLUME_READ:
+		request->error = read_fully(file, request);
+		break;
+	case VOLUME_WRITE:
+		request->error = write_data(file, request);
+		break;
+	case VOLUME_TRIM:
+	case VOLUME_ZERO:
+		request->error = write_zeros(file, request->offset, request->length);
+		break;
+	case VOLUME_MAP:
+		request->error = map_extent(file, request);
+		break;
+	case VOLUME_FLUSH:
+		request->error = flush(file);
+		break;
+	}
+}
+
+/* They are touched only to verify, so otherwise they take no memory. */
+static void file_get_buffers(struct store *store, unsigned int count, size_t bytes)
+{
+	while (store->slot_count < count && (store->buffers[store->slot_count] = malloc(bytes)))
+		store->slot_count++;
+}
+
+static int file_begin(struct store *store, uint64_t length, struct fault *fault)
+{
+	struct file_store *file = file_of(store);
+	off_t size;
+
+	if (!file->is_regular || file->is_standard)
+		return 0;
+	size = lseek(file->fd, 0, SEEK_END);
+	/* ext4 writes a file out when it is closed if it was ever truncated, even from nothing. */
+	if (size == 0 || ftruncate(file->fd, 0) == 0) {
+		file->is_blank = true;
+		return 0;
+	}
+	/* Our own FUSE file keeps its size, as a device does. */
+	if (errno == EPERM && (uint64_t)size >= length)
+		return 0;
+	return fault_set(fault, FAULT_IO, "cannot make %s %" PRIu64 " bytes long: %s", file->name,
+			 length, strerror(errno));
+}
+
+/* The file gets its full length only now, so that part of a copy cannot pass for all of it. */
+static int file_end(struct store *store, uint64_t offset)
+{
+	struct file_store *file = file_of(store);
+
+	if (file->is_blank && ftruncate(file->fd, (off_t)offset) < 0)
+		return -errno;
+	if (!store->is_stream)
+		lseek(file->fd, (off_t)offset, SEEK_SET);
+	return 0;
+}
+
+static void file_explain(struct store *store, int error, struct fault *fault)
+{
+	fault_append(fault, "%s", error == -EPIPE ? "its reader has gone" : strerror(-error));
+}
+
+static void file_free(struct store *store)
+{
+	struct file_store *file = file_of(store);
+
+	for (unsigned int i = 0; i < store->slot_count; i++)
+		free(store->buffers[i]);
+	if (!file->is_standard && file->fd >= 0)
+		close(file->fd);
+	free(file);
+}
+
+static const struct store_ops file_ops = {
+	.start = file_start,
+	.get_buffers = file_get_buffers,
+	.begin = file_begin,
+	.end = file_end,
+	.explain = file_explain,
+	.free = file_free,
+};
+
+static int describe(struct file_store *file, bool writing, struct fault *fault)
+{
+	struct store *store = &file->store;
+	struct stat status;
+
+	if (file->fd < 0 && errno == EBUSY)
+		return fault_set(fault, FAULT_IN_USE, "%s is in use; unmount it first", file->name);
+	if (file->fd < 0 || fstat(file->fd, &status) < 0)
+		return fault_set(fault, FAULT_USAGE, "cannot open %s: %s", file->name,
+				 strerror(errno));
+	if (S_ISDIR(status.st_mode))
+		return fault_set(fault, FAULT_USAGE, "%s is a directory; name a file", file->name);
+	if (isatty(file->fd))
+		return fault_set(fault, FAULT_USAGE, "%s is a terminal; use a pipe or a file",
+				 file->name);
+	file->is_regular = S_ISREG(status.st_mode);
+	store->is_stream = (!file->is_regular && !S_ISBLK(status.st_mode)) ||
+			   (writing && (fcntl(file->fd, F_GETFL) & O_APPEND));
+	if (store->is_stream) {
+		fcntl(file->fd, F_SETPIPE_SZ, (int)PIPE_BYTES);
+		return 0;
+	}
+	store->start = file->written_back = (uint64_t)lseek(file->fd, 0, SEEK_CUR);
+	store->size = (uint64_t)lseek(file->fd, 0, SEEK_END);
+	lseek(file->fd, (off_t)store->start, SEEK_SET);
+	store->can_reread = true;
+	store->can_map_holes = file->is_regular;
+	store->can_zero_fast = file->is_regular;
+	if (writing && file->is_regular) {
+		file->is_blank = store->start >= store->size;
+		store->size = STORE_UNBOUNDED;
+	}
+	return 0;
+}
+
+static int open_file(const char *path, int flags, struct store **store, struct fault *fault)
+{
+	struct file_store *file = calloc(1, sizeof(*file));
+	bool writing = (flags & O_ACCMODE) != O_RDONLY;
+	int error;
+
+	if (!file)
+		return fault_out_of_memory(fault);
+	file->store = (struct store){
+		.ops = &file_ops,
+		.name = file->name,
+		.size = STORE_UNBOUNDED,
+		.block_size = 1,
+		.max_request_bytes = UINT32_MAX,
+		.max_buffer_bytes = SIZE_MAX,
+	};
+	file->is_standard = strcmp(path, "-") == 0;
+	if (file->is_standard) {
+		url_show(writing ? "standard output" : "standard input", file->name);
+		file->fd = writing ? STDOUT_FILENO : STDIN_FILENO;
+	} else {
+		url_show(path, file->name);
+		file->fd = open(path, flags | O_CLOEXEC | O_NOCTTY, 0600);
+	}
+	error = describe(file, writing, fault);
+	if (error)
+		file_free(&file->store);
+	else
+		*store = &file->store;
+	return error;
+}
+
+int file_store_open_source(const char *path, struct store **store, struct fault *fault)
+{
+	return open_file(path, O_RDONLY, store, fault);
+}
+
+int file_store_open_destination(const char *path, bool will_verify, bool will_flush,
+				struct store **store, struct fault *fault)
+{
+	struct stat status;
+	bool exists = stat(path, &status) == 0;
+	bool is_device = exists && S_ISBLK(status.st_mode);
+	bool can_reread = !exists || is_device || S_ISREG(status.st_mode);
+	int error;
+
+	/* A mistyped device would otherwise become a file that fills the memory behind /dev. */
+	if (!exists && strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0)
+		return fault_set(fault, FAULT_USAGE, "there is no device %s", path);
+	/* O_EXCL fails on a block device that is mounted or stacked on. */
+	error = open_file(path,
+			  (will_verify && can_reread ? O_RDWR : O_WRONLY) |
+				  (is_device ? O_EXCL : O_CREAT),
+			  store, fault);
+	if (error)
+		return error;
+	file_of(*store)->will_flush = will_flush;
+	(*store)->can_reread = (*store)->can_reread && !file_of(*store)->is_standard;
+	return 0;
+}

@@ -1,0 +1,133 @@
+/* A LUN as one side of a transfer: hands requests to the disk's worker, and never waits for them.
+ */
+#include <stdlib.h>
+
+#include "../own_disk.h"
+#include "store.h"
+#include "wakeup.h"
+
+struct lun_store {
+	struct store store;
+	struct disk *disk;
+	const struct disk_queue *queue;
+	size_t buffer_bytes;
+	unsigned int wanted_slots;
+};
+
+static struct lun_store *lun_of(struct store *store)
+{
+	return container_of(store, struct lun_store, store);
+}
+
+static void request_done(struct volume_request *request)
+{
+	container_of(request, struct store_io, request)->busy = false;
+	wakeup_post();
+}
+
+static void submit_on_worker(struct loop_message *message)
+{
+	struct store_io *io = container_of(message, struct store_io, message);
+
+	volume_submit(lun_of(io->store)->queue->volume, &io->request);
+}
+
+static void lun_start(struct store *store, struct store_io *io)
+{
+	io->busy = true;
+	io->request.done = request_done;
+	io->message.run = submit_on_worker;
+	loop_post(worker_loop(lun_of(store)->queue->worker), &io->message);
+}
+
+static void get_buffers_on_worker(void *argument)
+{
+	struct lun_store *lun = argument;
+	struct store *store = &lun->store;
+
+	while (store->slot_count < lun->wanted_slots) {
+		void *buffer =
+			arena_get(volume_buffers(lun->queue->volume), lun->buffer_bytes, NULL);
+
+		if (!buffer)
+			break;
+		store->buffers[store->slot_count++] = buffer;
+	}
+}
+
+static void lun_get_buffers(struct store *store, unsigned int count, size_t bytes)
+{
+	struct lun_store *lun = lun_of(store);
+
+	lun->buffer_bytes = bytes;
+	lun->wanted_slots = count;
+	worker_call(lun->queue->worker, get_buffers_on_worker, lun);
+}
+
+static void lun_abandon(struct store *store)
+{
+	disk_abandon(lun_of(store)->disk);
+}
+
+static void lun_explain(struct store *store, int error, struct fault *fault)
+{
+	own_disk_explain(lun_of(store)->disk, error, fault);
+}
+
+static void put_buffers_on_worker(void *argument)
+{
+	struct lun_store *lun = argument;
+
+	for (unsigned int i = 0; i < lun->store.slot_count; i++)
+		arena_put(volume_buffers(lun->queue->volume), lun->store.buffers[i],
+			  lun->buffer_bytes);
+}
+
+static void lun_free(struct store *store)
+{
+	struct lun_store *lun = lun_of(store);
+
+	worker_call(lun->queue->worker, put_buffers_on_worker, lun);
+	free(lun);
+}
+
+static const struct store_ops lun_ops = {
+	.start = lun_start,
+	.get_buffers = lun_get_buffers,
+	.abandon = lun_abandon,
+	.explain = lun_explain,
+	.free = lun_free,
+};
+
+static void describe_on_worker(void *argument)
+{
+	struct lun_store *lun = argument;
+	const struct volume_info *info = volume_info(lun->queue->volume);
+
+	lun->store = (struct store){
+		.ops = &lun_ops,
+		.size = info->size_bytes,
+		.block_size = info->block_size,
+		.max_request_bytes = info->max_request_bytes,
+		/* The other side may be a LUN of the same target, and so share the arena. */
+		.max_buffer_bytes = volume_buffers(lun->queue->volume)->limit_bytes / 2,
+		.is_lun = true,
+		.can_reread = true,
+		.can_map_holes = info->can_map_holes,
+		.can_zero_fast = info->can_zero_fast,
+	};
+}
+
+int lun_store_new(struct disk *disk, const char *name, struct store **store, struct fault *fault)
+{
+	struct lun_store *lun = calloc(1, sizeof(*lun));
+
+	if (!lun)
+		return fault_out_of_memory(fault);
+	lun->disk = disk;
+	lun->queue = disk_queues(disk);
+	worker_call(lun->queue->worker, describe_on_worker, lun);
+	lun->store.name = name;
+	*store = &lun->store;
+	return 0;
+}

@@ -1,0 +1,20 @@
+/* Copies a range from one store to another, and checks the result. Blocks the main thread. */
+#pragma once
+
+#include "store.h"
+
+struct transfer {
+	struct store *source;
+	struct store *destination;
+	uint64_t length;
+	bool until_end;		   /* the source is a stream, which may end before @length */
+	uint64_t bytes_per_second; /* 0 for no limit */
+	bool verify;
+	bool show_progress;
+
+	uint64_t done_bytes; /* all before this was copied */
+	uint64_t hole_bytes; /* of those, how many were known to be zeros without reading */
+};
+
+/* Call wakeup_catch_signals() first. Any fault after the first byte gives the offset. */
+int transfer_run(struct transfer *transfer, struct fault *fault);
