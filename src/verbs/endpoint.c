@@ -291,7 +291,9 @@ static bool stop_queue_pair(struct verbs_endpoint *endpoint)
 		rdma_disconnect(endpoint->id);
 	if (ibv_modify_qp(endpoint->qp, &attributes, IBV_QP_STATE))
 		return false;
-	if (endpoint->endpoint.posted - endpoint->staged_sends != endpoint->endpoint.completed)
+	/* Soft-iWARP has flushed its queues by now, and would never look at a marker. */
+	if (endpoint->endpoint.posted - endpoint->staged_sends != endpoint->endpoint.completed &&
+	    !verbs_device_is_soft_iwarp(endpoint->device))
 		endpoint->awaiting_marker = ibv_post_send(endpoint->qp, &marker, &refused) == 0;
 	return true;
 }

@@ -93,6 +93,7 @@ struct staged_send *verbs_stage(struct verbs_endpoint *endpoint, enum ibv_wr_opc
 	request->num_sge = 0;
 	request->opcode = opcode;
 	request->send_flags = 0;
+	request->invalidate_rkey = 0; /* Soft-RoCE refuses a bind with anything here */
 	if (++endpoint->unsignalled >= MIN(SIGNAL_INTERVAL, endpoint->config.send_depth / 2)) {
 		request->send_flags = IBV_SEND_SIGNALED;
 		endpoint->unsignalled = 0;

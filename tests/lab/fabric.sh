@@ -35,6 +35,8 @@ fabric_up() {
 	cable_add a "${ROCE_A%2}" 24
 	cable_add b "${ROCE_B%2}" 24
 	cable_addresses a "${ROCE_A6%2}" 64 | ip -batch -
+	# The connection manager checks a request's way back by interface alone.
+	printf 'rule add pref 10 oif %s lookup 10\n' host_a store_a | ip -6 -batch -
 	rdma link add siw0 type siw netdev eth0
 	echo "InitiatorName=$HOST_IQN" > /etc/iscsi/initiatorname.iscsi
 }
