@@ -13,7 +13,9 @@ enum mode_values { VALUES_CURRENT, VALUES_CHANGEABLE, VALUES_DEFAULT, VALUES_SAV
 /* The write cache, which is the host's page cache, is on. */
 static const uint8_t caching_page[20] = { SCSI_MODE_PAGE_CACHING, 18, 0x04 };
 /* Commands may be reordered, and those that another initiator aborts end in TASK ABORTED. */
-static const uint8_t control_page[12] = { MODE_PAGE_CONTROL, 10, 0, 0x10, 0, 0x40, [8] = 0xff, 0xff };
+static const uint8_t control_page[12] = {
+	MODE_PAGE_CONTROL, 10, 0, 0x10, 0, 0x40, [8] = 0xff, 0xff
+};
 
 bool mode_sense_decode(struct request *request)
 {
@@ -22,7 +24,8 @@ bool mode_sense_decode(struct request *request)
 
 	if (cdb[2] >> 6 == VALUES_SAVED)
 		return request_fail(request, SENSE_ILLEGAL_REQUEST, ASC_SAVING_NOT_SUPPORTED);
-	if ((page != SCSI_MODE_PAGE_CACHING && page != MODE_PAGE_CONTROL && page != MODE_PAGE_ALL) ||
+	if ((page != SCSI_MODE_PAGE_CACHING && page != MODE_PAGE_CONTROL &&
+	     page != MODE_PAGE_ALL) ||
 	    (cdb[3] && cdb[3] != MODE_SUBPAGE_ALL))
 		return request_refuse_cdb(request);
 	return request_expect_answer(request,

@@ -49,7 +49,8 @@ static bool hash_attribute(struct sha256_ctx *hash, const struct statx *device, 
 /* A name such as /dev/sdb may mean another disk after a restart, so it is never enough. */
 static bool hash_device(struct sha256_ctx *hash, int fd, const struct statx *device)
 {
-	static const char *const names[] = { "dm/uuid", "md/uuid", "wwid", "device/wwid", "serial" };
+	static const char *const names[] = { "dm/uuid", "md/uuid", "wwid", "device/wwid",
+					     "serial" };
 	bool is_partition = hash_attribute(hash, device, "", "start");
 	uint64_t sequence = 0;
 

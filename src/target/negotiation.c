@@ -61,7 +61,8 @@ static enum iscsi_login_status introduce(struct negotiation *negotiation, struct
 	if (!initiator || !*initiator)
 		return REFUSE(fault, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no InitiatorName");
 	if (!text_copy(negotiation->port.name, sizeof(negotiation->port.name), initiator))
-		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR, "its name is over 223 bytes long");
+		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR,
+			      "its name is over 223 bytes long");
 	negotiation->is_discovery = type && !strcmp(type, "Discovery");
 	if (negotiation->is_discovery)
 		return ISCSI_LOGIN_SUCCESS;
@@ -75,7 +76,8 @@ static enum iscsi_login_status introduce(struct negotiation *negotiation, struct
 			      target, policy->target_name);
 	if (!login_policy_admits(policy, initiator))
 		return REFUSE(fault, ISCSI_LOGIN_FORBIDDEN,
-			      "it is not on the access list; to admit it, add --allow %s", initiator);
+			      "it is not on the access list; to admit it, add --allow %s",
+			      initiator);
 	key_write_number(answer, "TargetPortalGroupTag", TARGET_GROUP_TAG);
 	return ISCSI_LOGIN_SUCCESS;
 }
@@ -159,8 +161,9 @@ static enum iscsi_login_status authenticate(struct negotiation *negotiation,
 static bool is_settled(const char *name)
 {
 	static const char *const names[] = {
-		"InitiatorName", "InitiatorAlias", "TargetName",
-		"SessionType",	 "AuthMethod",	   "MaxOutstandingUnexpectedPDUs",
+		"InitiatorName", "InitiatorAlias",
+		"TargetName",	 "SessionType",
+		"AuthMethod",	 "MaxOutstandingUnexpectedPDUs",
 		"MaxAHSLength",	 "TaggedBufferForSolicitedDataOnly",
 	};
 
@@ -318,8 +321,9 @@ static enum iscsi_login_status take_text(struct negotiation *negotiation, bool w
 		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR, "it sent too many keys");
 	if (negotiation->stage == ISCSI_STAGE_FULL_FEATURE && !negotiation->is_discovery &&
 	    !negotiation->agreed.rdma_extensions)
-		return REFUSE(fault, ISCSI_LOGIN_MISSING_PARAMETER,
-			      "it did not offer RDMAExtensions=Yes, and this target speaks only iSER");
+		return REFUSE(
+			fault, ISCSI_LOGIN_MISSING_PARAMETER,
+			"it did not offer RDMAExtensions=Yes, and this target speaks only iSER");
 	return ISCSI_LOGIN_SUCCESS;
 }
 

@@ -36,7 +36,8 @@ void write_same_run(struct request *request)
 	uint32_t size = unit->block_size, blocks = (uint32_t)request->blocks;
 	int error;
 
-	if (request->with_tuples && !request_check_tuple(request, block, request->lba, block + size))
+	if (request->with_tuples &&
+	    !request_check_tuple(request, block, request->lba, block + size))
 		return;
 	if (!block[0] && !memcmp(block, block + 1, size - 1)) {
 		error = zero_blocks(unit, request->lba, blocks, request->cdb[1] & SCSI_FLAG_UNMAP);
@@ -88,8 +89,10 @@ static bool unmap_is_valid(struct request *request)
 			return request_fail(request, SENSE_ILLEGAL_REQUEST, ASC_LBA_OUT_OF_RANGE);
 		total += blocks;
 	}
-	if (unmap_count(request) > UNMAP_DESCRIPTORS_MAX || total * unit->block_size > RANGE_BYTES_MAX)
-		return request_fail(request, SENSE_ILLEGAL_REQUEST, ASC_INVALID_FIELD_IN_PARAMETERS);
+	if (unmap_count(request) > UNMAP_DESCRIPTORS_MAX ||
+	    total * unit->block_size > RANGE_BYTES_MAX)
+		return request_fail(request, SENSE_ILLEGAL_REQUEST,
+				    ASC_INVALID_FIELD_IN_PARAMETERS);
 	return true;
 }
 

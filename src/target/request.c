@@ -21,9 +21,9 @@ static enum request_step report_opcodes_start(struct request *request);
 #define WRITING false, CLASS_WRITES, transfer_decode, write_start, write_run
 #define FLUSHING false, CLASS_FLUSHES, range_decode, NULL, flush_run
 #define REPEATING false, CLASS_WRITES, write_same_decode, NULL, write_same_run
-#define RESERVE_IN(action)                                                    \
-	{ SCSI_PERSISTENT_RESERVE_IN, action, [7] = ANY2 }, true, CLASS_ASKS, \
-		reserve_in_decode, reserve_in_start, NULL
+#define RESERVE_IN(action)                                                                       \
+	{ SCSI_PERSISTENT_RESERVE_IN, action, [7] = ANY2 }, true, CLASS_ASKS, reserve_in_decode, \
+		reserve_in_start, NULL
 #define RESERVE_OUT(action)                                                          \
 	{ SCSI_PERSISTENT_RESERVE_OUT, action, 0xff, [5] = ANY4 }, true, CLASS_ASKS, \
 		reserve_out_decode, reserve_out_start, NULL
@@ -57,7 +57,10 @@ static const struct operation operations[] = {
 	  .class = CLASS_IDENTIFIES,
 	  request_sense_decode,
 	  request_sense_start },
-	{ { SCSI_INQUIRY, 0x01, 0xff, ANY2 }, .class = CLASS_IDENTIFIES, inquiry_decode, inquiry_start },
+	{ { SCSI_INQUIRY, 0x01, 0xff, ANY2 },
+	  .class = CLASS_IDENTIFIES,
+	  inquiry_decode,
+	  inquiry_start },
 	{ { SCSI_REPORT_LUNS, [2] = 0xff, [6] = ANY4 },
 	  .class = CLASS_IDENTIFIES,
 	  report_luns_decode,
@@ -70,7 +73,10 @@ static const struct operation operations[] = {
 	  .class = CLASS_READS,
 	  mode_sense_decode,
 	  mode_sense_start },
-	{ { SCSI_READ_CAPACITY_10 }, .class = CLASS_ASKS, read_capacity_decode, read_capacity_start },
+	{ { SCSI_READ_CAPACITY_10 },
+	  .class = CLASS_ASKS,
+	  read_capacity_decode,
+	  read_capacity_start },
 	{ { SCSI_SERVICE_ACTION_IN, SCSI_ACTION_READ_CAPACITY_16, [10] = ANY4 },
 	  .has_action = true,
 	  CLASS_ASKS,
@@ -109,8 +115,8 @@ static const struct operation *find_operation(uint8_t opcode, unsigned int actio
 					      const struct operation **sibling)
 {
 	*sibling = NULL;
-	for (const struct operation *each = operations; each < operations + ARRAY_LENGTH(operations);
-	     each++) {
+	for (const struct operation *each = operations;
+	     each < operations + ARRAY_LENGTH(operations); each++) {
 		if (each->usage[0] != opcode)
 			continue;
 		*sibling = each;
@@ -161,6 +167,15 @@ enum request_step request_answer(struct request *request, size_t bytes)
 	return REQUEST_DONE;
 }
 
+struct unit *device_find_unit(const struct device *device, const uint8_t lun[SCSI_LUN_BYTES])
+{
+	uint16_t number;
+
+	if (!scsi_lun_decode(lun, &number) || number >= device->unit_count)
+		return NULL;
+	return &device->units[number];
+}
+
 void nexus_raise(struct nexus *nexus, const struct unit *unit, enum attention attention)
 {
 	nexus->units[unit->number].attentions |= (uint8_t)(1U << attention);
@@ -170,7 +185,8 @@ void device_set_capacity(struct device *device, struct unit *unit, uint64_t bloc
 {
 	unit->blocks = blocks;
 	list_for_each(node, &device->nexuses)
-		nexus_raise(container_of(node, struct nexus, node), unit, ATTENTION_CAPACITY_CHANGED);
+		nexus_raise(container_of(node, struct nexus, node), unit,
+			    ATTENTION_CAPACITY_CHANGED);
 }
 
 /* ASC_NONE if nothing is pending. */
@@ -178,7 +194,6 @@ static enum scsi_sense_code take_attention(const struct request *request)
 {
 	static const enum scsi_sense_code codes[ATTENTION_COUNT] = {
 		[ATTENTION_RESET] = ASC_LUN_RESET,
-		[ATTENTION_COMMANDS_CLEARED] = ASC_COMMANDS_CLEARED,
 		[ATTENTION_REGISTRATIONS_PREEMPTED] = ASC_REGISTRATIONS_PREEMPTED,
 		[ATTENTION_RESERVATIONS_PREEMPTED] = ASC_RESERVATIONS_PREEMPTED,
 		[ATTENTION_RESERVATIONS_RELEASED] = ASC_RESERVATIONS_RELEASED,

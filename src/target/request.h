@@ -14,7 +14,6 @@
 /* In the order in which they are reported. */
 enum attention {
 	ATTENTION_RESET,
-	ATTENTION_COMMANDS_CLEARED,
 	ATTENTION_REGISTRATIONS_PREEMPTED,
 	ATTENTION_RESERVATIONS_PREEMPTED,
 	ATTENTION_RESERVATIONS_RELEASED,
@@ -35,12 +34,12 @@ struct nexus {
 };
 
 struct device {
-	const char *name;
 	struct unit *units; /* by LUN */
 	unsigned int unit_count;
 	struct list nexuses;
-	/* Aborts what @nexus has asked of @unit, for PREEMPT AND ABORT. */
-	void (*abort_commands)(struct nexus *nexus, struct unit *unit);
+	/* Aborts what @port has asked of @unit, for PREEMPT AND ABORT. */
+	void (*abort_commands)(struct device *device, const struct initiator_port *port,
+			       struct unit *unit);
 };
 
 struct request {
@@ -56,7 +55,7 @@ struct request {
 	enum scsi_direction direction;
 	uint32_t buffer_bytes;
 	uint32_t transfer_bytes; /* exact towards the target; from it, exact only at the end */
-	uint8_t *buffer;	 /* the caller's, of @buffer_bytes, with any data from the initiator */
+	uint8_t *buffer; /* the caller's, of @buffer_bytes, with any data from the initiator */
 
 	uint8_t status;
 	struct scsi_sense sense;
@@ -86,5 +85,7 @@ void request_run(struct request *request);
 bool request_fail(struct request *request, enum scsi_sense_key key, enum scsi_sense_code code);
 void request_encode_sense(const struct request *request, uint8_t data[SCSI_FIXED_SENSE_BYTES]);
 
+/* NULL if there is none. */
+struct unit *device_find_unit(const struct device *device, const uint8_t lun[SCSI_LUN_BYTES]);
 void nexus_raise(struct nexus *nexus, const struct unit *unit, enum attention attention);
 void device_set_capacity(struct device *device, struct unit *unit, uint64_t blocks);

@@ -87,23 +87,21 @@ void reservations_clear(struct reservations *reservations)
 
 /* A port that is not logged in is not told: it must look for itself when it comes back. */
 static void tell(const struct request *request, const struct registration *registration,
-		 enum attention attention, bool abort_commands)
+		 enum attention attention)
 {
 	list_for_each(node, &request->device->nexuses) {
 		struct nexus *nexus = container_of(node, struct nexus, node);
 
-		if (nexus == request->nexus || !initiator_port_equal(&nexus->port, &registration->port))
-			continue;
-		nexus_raise(nexus, request->unit, attention);
-		if (abort_commands)
-			request->device->abort_commands(nexus, request->unit);
+		if (nexus != request->nexus &&
+		    initiator_port_equal(&nexus->port, &registration->port))
+			nexus_raise(nexus, request->unit, attention);
 	}
 }
 
 static void tell_other_registrants(const struct request *request, enum attention attention)
 {
 	list_for_each(node, &request->unit->reservations.registrations)
-		tell(request, container_of(node, struct registration, node), attention, false);
+		tell(request, container_of(node, struct registration, node), attention);
 }
 
 static bool refuse_parameters(struct request *request)
@@ -187,7 +185,10 @@ static bool evict(struct request *request, struct registration *own, uint64_t vi
 		found = true;
 		if (other == own)
 			continue;
-		tell(request, other, ATTENTION_REGISTRATIONS_PREEMPTED, aborts);
+		tell(request, other, ATTENTION_REGISTRATIONS_PREEMPTED);
+		if (aborts)
+			request->device->abort_commands(request->device, &other->port,
+							request->unit);
 		unregister(reservations, other);
 	}
 	return found;

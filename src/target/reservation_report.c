@@ -59,7 +59,8 @@ static size_t put_full_status(const struct reservations *reservations, uint8_t *
 	list_for_each(node, &reservations->registrations) {
 		const struct registration *each = container_of(node, struct registration, node);
 		uint32_t id_bytes = put_transport_id(&each->port, at + STATUS_BYTES);
-		bool holds = reservations->holder ? reservations->holder == each : reservations->type;
+		bool holds =
+			reservations->holder ? reservations->holder == each : reservations->type;
 
 		put_be64(at, each->key);
 		at[12] = holds;

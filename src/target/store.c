@@ -18,13 +18,15 @@ static int open_fault(int error, const struct store_options *options, struct fau
 {
 	switch (error) {
 	case ENOENT:
-		return fault_set(fault, FAULT_USAGE, "%s",
-				 options->size_bytes && !options->read_only
-					 ? "its directory does not exist"
-					 : "no such file; give --size, such as --size 1G, to create it");
+		return fault_set(
+			fault, FAULT_USAGE, "%s",
+			options->size_bytes && !options->read_only
+				? "its directory does not exist"
+				: "no such file; give --size, such as --size 1G, to create it");
 	case EBUSY:
-		return fault_set(fault, FAULT_IN_USE,
-				 "it is mounted or otherwise in use on this host; release it first");
+		return fault_set(
+			fault, FAULT_IN_USE,
+			"it is mounted or otherwise in use on this host; release it first");
 	case EISDIR:
 		return fault_set(fault, FAULT_USAGE, "it is a directory; name a file in it");
 	case EACCES:
@@ -39,7 +41,8 @@ static int open_fault(int error, const struct store_options *options, struct fau
 
 static int open_or_create(struct store *store, const struct store_options *options)
 {
-	/* Without O_CREAT, O_EXCL claims a block device. O_NONBLOCK keeps a FIFO from hanging us. */
+	/* Without O_CREAT, O_EXCL claims a block device. O_NONBLOCK keeps a FIFO from hanging us.
+	 */
 	int flags = O_CLOEXEC | O_NONBLOCK | (options->read_only ? O_RDONLY : O_RDWR | O_EXCL);
 
 	store->fd = open(options->path, flags);
@@ -59,9 +62,10 @@ static int grow(struct store *store, const struct store_options *options, struct
 	if (store_size(store, &size_bytes) || size_bytes >= options->size_bytes)
 		return 0;
 	if (store->is_device || options->read_only)
-		return fault_set(fault, FAULT_USAGE,
-				 "it is smaller than --size, and a %s cannot be grown; leave --size out",
-				 store->is_device ? "block device" : "read-only LUN");
+		return fault_set(
+			fault, FAULT_USAGE,
+			"it is smaller than --size, and a %s cannot be grown; leave --size out",
+			store->is_device ? "block device" : "read-only LUN");
 	if (ftruncate(store->fd, (off_t)options->size_bytes) || fsync(store->fd))
 		return fault_set(fault, FAULT_IO, "cannot make it %ju bytes long: %s",
 				 (uintmax_t)options->size_bytes, strerror(errno));
@@ -151,8 +155,8 @@ bool store_try_write(struct store *store, const void *buffer, size_t bytes, uint
 int store_read(struct store *store, void *buffer, size_t bytes, uint64_t offset)
 {
 	for (size_t done = 0; done < bytes;) {
-		ssize_t got =
-			pread(store->fd, (char *)buffer + done, bytes - done, (off_t)(offset + done));
+		ssize_t got = pread(store->fd, (char *)buffer + done, bytes - done,
+				    (off_t)(offset + done));
 
 		if (got <= 0)
 			return got ? -errno : -ENODATA;

@@ -22,8 +22,8 @@ struct store {
 	int fd;
 	bool is_device;
 	bool created;
-	bool in_memory;	       /* on tmpfs, so there is no disk to wait for */
-	bool can_try_reads;    /* these two belong to the thread that makes the store_try_ calls */
+	bool in_memory;	    /* on tmpfs, so there is no disk to wait for */
+	bool can_try_reads; /* these two belong to the thread that makes the store_try_ calls */
 	bool can_try_writes;
 	pthread_mutex_t flushing;
 	int flush_error;

@@ -55,7 +55,8 @@ bool transfer_decode(struct request *request)
 		return false;
 	if (request->blocks * size > TRANSFER_BYTES_MAX)
 		return request_refuse_cdb(request);
-	request->force_unit_access = cdb_bytes(request->cdb[0]) > 6 && request->cdb[1] & SCSI_FLAG_FUA;
+	request->force_unit_access =
+		cdb_bytes(request->cdb[0]) > 6 && request->cdb[1] & SCSI_FLAG_FUA;
 	request->direction =
 		request->operation->class == CLASS_WRITES ? SCSI_TO_TARGET : SCSI_FROM_TARGET;
 	request->transfer_bytes =
@@ -97,9 +98,9 @@ enum request_step read_start(struct request *request)
 {
 	struct unit *unit = request->unit;
 
-	if (!request->blocks ||
-	    (!unit->is_protected && !request->force_unit_access &&
-	     store_try_read(&unit->data, request->buffer, data_bytes(request), offset_bytes(request))))
+	if (!request->blocks || (!unit->is_protected && !request->force_unit_access &&
+				 store_try_read(&unit->data, request->buffer, data_bytes(request),
+						offset_bytes(request))))
 		return REQUEST_DONE;
 	return REQUEST_RUN;
 }
@@ -151,7 +152,8 @@ enum request_step write_start(struct request *request)
 		return REQUEST_DONE;
 	if (request->force_unit_access || unit->is_protected)
 		return REQUEST_RUN;
-	if (store_try_write(&unit->data, request->buffer, data_bytes(request), offset_bytes(request)))
+	if (store_try_write(&unit->data, request->buffer, data_bytes(request),
+			    offset_bytes(request)))
 		return REQUEST_DONE;
 	return REQUEST_RUN_IN_ORDER;
 }
@@ -196,7 +198,8 @@ void write_run(struct request *request)
 
 	if (unit->is_protected && !gather_tuples(request, tuples))
 		return;
-	error = store_write(&unit->data, request->buffer, data_bytes(request), offset_bytes(request));
+	error = store_write(&unit->data, request->buffer, data_bytes(request),
+			    offset_bytes(request));
 	if (!error && unit->is_protected)
 		error = tuples_write(unit, request->lba, (uint32_t)request->blocks, tuples);
 	if (!error && request->force_unit_access)

@@ -107,8 +107,8 @@ int tuples_cover(struct unit *unit, uint64_t blocks, struct fault *fault)
 	uint64_t size_bytes = 0;
 	int error = store_size(&unit->tuples, &size_bytes);
 
-	if (!error && (size_bytes == position(blocks) ||
-		       (unit->read_only && size_bytes > position(blocks))))
+	if (!error &&
+	    (size_bytes == position(blocks) || (unit->read_only && size_bytes > position(blocks))))
 		return 0;
 	if (!error && unit->read_only)
 		return fault_set(fault, FAULT_USAGE,

@@ -39,7 +39,8 @@ int unit_measure(struct unit *unit, uint64_t *blocks, struct fault *fault)
 				 "%s: it is smaller than one block; give --size, such as --size 1G",
 				 unit->path);
 	if (size_bytes % unit->block_size)
-		log_warning(unit->path, "its last %ju bytes are not served: they do not fill a block",
+		log_warning(unit->path,
+			    "its last %ju bytes are not served: they do not fill a block",
 			    (uintmax_t)(size_bytes % unit->block_size));
 	*blocks = size_bytes / unit->block_size;
 	return unit->is_protected ? tuples_cover(unit, *blocks, fault) : 0;

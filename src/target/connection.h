@@ -1,0 +1,148 @@
+/* A connection, which is also a session, and the tasks that its messages become. */
+#pragma once
+
+#include "base/address.h"
+#include "base/arena.h"
+#include "iser/header.h"
+#include "server.h"
+
+#define COMMAND_WINDOW 128U
+/* Each task owns a receive buffer. Those beyond the window are for immediate PDUs. */
+#define TASKS (COMMAND_WINDOW + 16U)
+#define SEND_DEPTH 512U
+#define RECEIVE_BYTES 8320U /* the headers and a whole data segment, in whole cache lines */
+#define REPLY_BYTES 128U    /* the headers, and sense data or a rejected header */
+
+enum connection_state {
+	CONNECTION_LOGIN,
+	CONNECTION_REINSTATING, /* logged in, but the old session's writes are still on the disk */
+	CONNECTION_HELLO,
+	CONNECTION_FULL_FEATURE,
+	CONNECTION_ENDING, /* refused or logged out: it is the initiator's turn to hang up */
+	CONNECTION_CLOSING,
+};
+
+struct task;
+typedef void task_step(struct task *task);
+
+struct task {
+	struct connection *connection;
+	uint8_t *message;
+	struct list node; /* in whichever queue it waits */
+	task_step *next_step;
+	task_step *post; /* while it waits for the send queue */
+	struct arena_waiter waiter;
+	struct lane_job job;
+
+	const uint8_t *bhs;
+	uint8_t *data;
+	uint32_t data_bytes;
+	struct iser_header keys;
+	bool in_window;
+	bool is_live_command; /* a SCSI command whose response is not yet decided */
+	bool on_disk;
+	bool aborted;
+	bool silenced;	 /* aborted by its own initiator, which expects no response */
+	uint8_t *buffer; /* from the connection's pool */
+	uint32_t buffer_bytes;
+	uint64_t fetch_sequence;
+	bool (*fence_is_clear)(const struct task *task);
+	struct request request;
+
+	/* What task_reply() sends. */
+	uint8_t reply[REPLY_BYTES - ISER_HEADER_BYTES];
+	uint32_t inline_bytes;	/* of data after the header in @reply */
+	uint32_t segment_bytes; /* of data in @buffer, to send with the header */
+	uint32_t placed_bytes;	/* of data in @buffer, to RDMA Write before it */
+};
+
+/* A buffer that a posted request still reads. */
+struct loan {
+	uint64_t sequence;
+	void *buffer;
+	uint32_t bytes;
+};
+
+struct connection {
+	struct server *server;
+	struct list node;
+	enum connection_state state;
+	char peer[ADDRESS_TEXT_SIZE];
+	struct sockaddr_storage local;
+	struct endpoint *endpoint; /* NULL once it has closed */
+	struct provider_domain *domain;
+	bool invalidates;
+
+	uint8_t *memory; /* the pool, then the receive buffers, then the reply slots */
+	struct arena *pool;
+	uint32_t replies_sent;
+	struct loan loans[SEND_DEPTH];
+	uint32_t loans_made, loans_returned;
+	struct list blocked;  /* tasks that wait for room in the send queue */
+	struct list fetching; /* tasks whose RDMA Read is posted, in order */
+
+	struct negotiation negotiation;
+	struct nexus nexus;
+	uint32_t stat_sn, exp_cmd_sn, max_cmd_sn;
+	unsigned int in_window, on_disk, silenced;
+	/* A LUN was reset, and the initiator has seen no StatSN from @reset_stat_sn on. */
+	bool reset_unseen;
+	uint32_t reset_stat_sn;
+
+	struct timer timer;
+	bool heard; /* since the timer was started */
+	unsigned int silent_periods;
+	struct task tasks[TASKS];
+};
+
+/* connection.c: a connection's life */
+void connection_accept(struct server *server, struct connect_request *request);
+void connection_enter(struct connection *connection, enum connection_state state);
+void connection_close(struct connection *connection);
+/* Logs one line, and closes. */
+void connection_drop(struct connection *connection, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+/* Frees a closing connection if nothing uses it any more. */
+void connection_reap(struct connection *connection);
+
+/* task.c: waiting for resources, and replying. Each @step may run before the call returns. */
+void task_init(struct task *task, struct connection *connection, uint8_t *message);
+void task_get_buffer(struct task *task, uint32_t bytes, task_step *step);
+/* Reads the rest of the request's data, after the immediate part, from the initiator. */
+void task_fetch(struct task *task, task_step *step);
+void task_await_fence(struct task *task, bool (*is_clear)(const struct task *task),
+		      task_step *step);
+/* Starts the reply to this task's PDU, and returns its header. */
+uint8_t *task_begin_reply(struct task *task, enum iscsi_opcode opcode);
+/* These two end the task. */
+void task_reply(struct task *task);
+void task_release(struct task *task);
+void task_reject(struct task *task, enum iscsi_reject_reason reason);
+void tasks_take_completions(struct connection *connection);
+void tasks_check_fences(struct deferred *deferred);
+/* Sends a NOP-In that asks for an answer, if there is room. */
+void connection_ping(struct connection *connection);
+/* Only the login's replies have gone before it, so there is room. */
+void connection_send_hello_reply(struct connection *connection,
+				 const struct iser_hello_reply *reply);
+
+/* session.c: a message has arrived */
+void session_receive(struct task *task, uint32_t length);
+
+/* login.c */
+void login_receive(struct task *task);
+void hello_receive(struct task *task);
+void text_receive(struct task *task);
+
+/* command.c */
+void command_receive(struct task *task);
+/* It will not reach the disk, unless it is there already; then the unit's aborted_on_disk counts
+ * it. */
+void command_abort(struct task *task, bool silence);
+
+/* management.c */
+void management_receive(struct task *task);
+void logout_receive(struct task *task);
+void management_abort_commands(struct device *device, const struct initiator_port *port,
+			       struct unit *unit);
+bool management_unit_is_quiet(const struct task *task);

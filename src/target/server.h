@@ -1,0 +1,51 @@
+/* One target on its portals. All of it belongs to one loop's thread. */
+#pragma once
+
+#include "lanes.h"
+#include "provider.h"
+#include "request.h"
+
+#define SERVER_PORTALS_MAX 16
+#define SERVER_CONNECTIONS_MAX 512U
+/* Connections that have not logged in. A newer one takes the place of the oldest. */
+#define SERVER_STRANGERS_MAX 128U
+
+struct server_config {
+	struct login_policy policy;
+	size_t connection_bytes; /* of buffers; whole pages, and at least the largest request */
+	bool no_invalidation;
+};
+
+struct server_portal {
+	struct sockaddr_storage address;
+	struct provider_listener *listener;
+};
+
+struct server {
+	const struct server_config *config;
+	struct scheduler *scheduler;
+	struct lanes *lanes;
+	struct device device;
+	struct server_portal portals[SERVER_PORTALS_MAX];
+	unsigned int portal_count;
+	struct list connections; /* oldest first, closing ones included */
+	uint16_t last_tsih;
+	struct list fences; /* tasks that wait for others to end */
+	struct deferred check_fences;
+	void (*stopped)(void *context);
+	void *stopped_context;
+};
+
+/* The arguments outlive the server. */
+void server_init(struct server *server, const struct server_config *config,
+		 struct scheduler *scheduler, struct lanes *lanes, struct unit *units,
+		 unsigned int unit_count);
+
+/* A port of 0 in @address is replaced by the one chosen. */
+int server_listen(struct server *server, struct provider *provider,
+		  struct sockaddr_storage *address, struct fault *fault);
+
+/* Calls @stopped once no connection and no disk I/O is left. */
+void server_stop(struct server *server, void (*stopped)(void *context), void *context);
+
+bool portal_is_wildcard(const struct sockaddr_storage *address);
