@@ -46,7 +46,7 @@ static uint32_t put_transport_id(const struct initiator_port *port, uint8_t *at)
 
 	text_from_hex_bytes(isid, port->isid, ISCSI_ISID_BYTES);
 	text_format(text, TRANSPORT_ID_BYTES_MAX - 4, "%s,i,0x%s", port->name, isid);
-	length = (uint16_t)roundup(strlen(text) + 1, 4);
+	length = (uint16_t)roundup(strlen(text) + 1, 4UL);
 	at[0] = ISCSI_PORT_WITH_ISID;
 	put_be16(at + 2, length);
 	return 4U + length;
