@@ -1,5 +1,5 @@
 /* A SCSI command's way from its PDU, through a buffer and the disk, to its response. */
-#include "connection.h"
+#include "client.h"
 
 #define SENSE_LENGTH_BYTES 2U
 #define ASC_INVALID_FIELD_IN_COMMAND_UNIT 0x0e03
@@ -21,15 +21,15 @@ static void put_residual(const struct task *task, uint32_t moved, uint8_t *reply
 
 static void respond(struct task *task)
 {
-	struct connection *connection = task->connection;
+	struct client *client = task->client;
 	const struct request *request = &task->request;
 	uint32_t moved = request->status == SCSI_GOOD ? request->transfer_bytes : 0;
 	uint8_t *reply;
 
 	task->is_live_command = false;
 	if (task->silenced) {
-		connection->silenced--;
-		deferred_schedule(connection->server->scheduler, &connection->server->check_fences);
+		client->silenced--;
+		deferred_schedule(client->server->scheduler, &client->server->check_fences);
 		task_release(task);
 		return;
 	}
@@ -54,28 +54,28 @@ static void run_on_disk(struct lane_job *job)
 static void return_from_disk(struct lane_job *job)
 {
 	struct task *task = container_of(job, struct task, job);
-	struct connection *connection = task->connection;
-	struct server *server = connection->server;
+	struct client *client = task->client;
+	struct server *server = client->server;
 
 	task->on_disk = false;
-	connection->on_disk--;
+	client->on_disk--;
 	task->request.unit->aborted_on_disk -= task->aborted;
 	if (!list_is_empty(&server->fences))
 		deferred_schedule(server->scheduler, &server->check_fences);
-	if (connection->state != CONNECTION_CLOSING) {
+	if (client->state != CLIENT_CLOSING) {
 		respond(task);
 		return;
 	}
 	task->is_live_command = false;
-	connection_reap(connection);
+	client_reap(client);
 }
 
 static void send_to_disk(struct task *task, bool in_order)
 {
-	struct lanes *lanes = task->connection->server->lanes;
+	struct lanes *lanes = task->client->server->lanes;
 
 	task->on_disk = true;
-	task->connection->on_disk++;
+	task->client->on_disk++;
 	task->job = (struct lane_job){ .run = run_on_disk, .done = return_from_disk };
 	if (in_order)
 		lanes_submit_in_order(lanes, task->request.unit->number, &task->job);
@@ -119,7 +119,7 @@ static void fill_buffer(struct task *task)
 /* What is wrong with the PDU as a carrier of data, whatever its CDB says; or NULL. */
 static const char *find_framing_error(const struct task *task)
 {
-	const struct iscsi_parameters *agreed = &task->connection->negotiation.agreed;
+	const struct iscsi_parameters *agreed = &task->client->admission.agreed;
 	uint8_t flags = task->bhs[BHS_FLAGS];
 
 	if (task->data_bytes &&
@@ -149,20 +149,20 @@ static bool pdu_suits_cdb(const struct task *task)
 
 void command_receive(struct task *task)
 {
-	struct connection *connection = task->connection;
+	struct client *client = task->client;
 	const char *framing_error = find_framing_error(task);
 	struct request *request = &task->request;
 
 	if (framing_error) {
-		connection_drop(connection, "it sent a command with %s", framing_error);
+		client_drop(client, "it sent a command with %s", framing_error);
 		return;
 	}
 	task->is_live_command = true;
-	request->device = &connection->server->device;
-	request->nexus = &connection->nexus;
+	request->device = &client->server->device;
+	request->nexus = &client->nexus;
 	request->unit = device_find_unit(request->device, task->bhs + BHS_LUN);
 	request->cdb = task->bhs + BHS_CDB;
-	request->may_predate_reset = connection->reset_unseen;
+	request->may_predate_reset = client->reset_unseen;
 	if (!request_decode(request)) {
 		respond(task);
 	} else if (!pdu_suits_cdb(task)) {
@@ -184,6 +184,6 @@ void command_abort(struct task *task, bool silence)
 	task->aborted = true;
 	if (silence && !task->silenced) {
 		task->silenced = true;
-		task->connection->silenced++;
+		task->client->silenced++;
 	}
 }

@@ -4,19 +4,19 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "connection.h"
+#include "client.h"
 
-static bool is_same_session(const struct connection *a, const struct connection *b)
+static bool is_same_session(const struct client *a, const struct client *b)
 {
 	return a != b && initiator_port_equal(&a->nexus.port, &b->nexus.port);
 }
 
 static bool old_sessions_are_gone(const struct task *task)
 {
-	list_for_each(node, &task->connection->server->connections) {
-		const struct connection *other = container_of(node, struct connection, node);
+	list_for_each(node, &task->client->server->clients) {
+		const struct client *other = container_of(node, struct client, node);
 
-		if (other->on_disk && is_same_session(other, task->connection))
+		if (other->on_disk && is_same_session(other, task->client))
 			return false;
 	}
 	return true;
@@ -24,83 +24,82 @@ static bool old_sessions_are_gone(const struct task *task)
 
 static void open_session(struct task *task)
 {
-	struct connection *connection = task->connection;
-	struct server *server = connection->server;
+	struct client *client = task->client;
+	struct server *server = client->server;
 
 	server->last_tsih = (uint16_t)(server->last_tsih % UINT16_MAX + 1);
 	put_be16(task->reply + BHS_TSIH, server->last_tsih);
-	connection_enter(connection, connection->negotiation.agreed.hello_required
-					     ? CONNECTION_HELLO
-					     : CONNECTION_FULL_FEATURE);
-	log_info(connection->peer, "%s logged in%s", connection->negotiation.port.name,
-		 connection->negotiation.is_discovery ? " for discovery" : "");
+	client_enter(client,
+		     client->admission.agreed.hello_required ? CLIENT_HELLO : CLIENT_FULL_FEATURE);
+	log_info(client->peer, "%s logged in%s", client->admission.port.name,
+		 client->admission.is_discovery ? " for discovery" : "");
 	task_reply(task);
 }
 
 /* The answer waits until no write of an earlier session with this ISID can still land. */
 static void reinstate(struct task *task)
 {
-	struct connection *connection = task->connection;
-	struct server *server = connection->server;
+	struct client *client = task->client;
+	struct server *server = client->server;
 
-	connection->nexus.port = connection->negotiation.port;
-	list_for_each(node, &server->connections) {
-		struct connection *other = container_of(node, struct connection, node);
+	client->nexus.port = client->admission.port;
+	list_for_each(node, &server->clients) {
+		struct client *other = container_of(node, struct client, node);
 
-		if (other->state != CONNECTION_CLOSING && is_same_session(other, connection)) {
-			log_info(other->peer, "its session is taken over by %s", connection->peer);
-			connection_close(other);
+		if (other->state != CLIENT_CLOSING && is_same_session(other, client)) {
+			log_info(other->peer, "its session is taken over by %s", client->peer);
+			client_close(other);
 		}
 	}
-	list_append(&server->device.nexuses, &connection->nexus.node);
-	connection_enter(connection, CONNECTION_REINSTATING);
+	list_append(&server->device.nexuses, &client->nexus.node);
+	client_enter(client, CLIENT_REINSTATING);
 	task_await_fence(task, old_sessions_are_gone, open_session);
 }
 
 static void negotiate(struct task *task)
 {
 	struct key_writer answer = { .text = (char *)task->buffer, .capacity = task->buffer_bytes };
-	struct connection *connection = task->connection;
-	struct negotiation *negotiation = &connection->negotiation;
-	enum negotiation_outcome outcome;
+	struct client *client = task->client;
+	struct admission *admission = &client->admission;
+	enum admission_outcome outcome;
 	struct fault fault;
 
-	connection->exp_cmd_sn = get_be32(task->bhs + BHS_CMD_SN);
-	outcome = negotiation_step(negotiation, task->bhs, task->data, task->data_bytes,
-				   task->reply, &answer, &fault);
+	client->exp_cmd_sn = get_be32(task->bhs + BHS_CMD_SN);
+	outcome = admission_step(admission, task->bhs, task->data, task->data_bytes, task->reply,
+				 &answer, &fault);
 	task->segment_bytes = (uint32_t)answer.length;
 	switch (outcome) {
-	case NEGOTIATION_CONTINUES:
+	case ADMISSION_CONTINUES:
 		task_reply(task);
 		break;
-	case NEGOTIATION_REFUSED:
-		log_warning(connection->peer, "refused the login of %s: %s",
-			    *negotiation->port.name ? negotiation->port.name : "an initiator",
+	case ADMISSION_REFUSED:
+		log_warning(client->peer, "refused the login of %s: %s",
+			    *admission->port.name ? admission->port.name : "an initiator",
 			    fault.text);
-		connection_enter(connection, CONNECTION_ENDING);
+		client_enter(client, CLIENT_ENDING);
 		task_reply(task);
 		break;
-	case NEGOTIATION_COMPLETE:
-		if (negotiation->is_discovery)
+	case ADMISSION_COMPLETE:
+		if (admission->is_discovery)
 			open_session(task);
 		else
 			reinstate(task);
 	}
 }
 
-void login_receive(struct task *task)
+void login_request_receive(struct task *task)
 {
 	/* A login is over long before it could use up the pool, so this never has to wait. */
 	if (bhs_opcode(task->bhs) == ISCSI_OP_LOGIN_REQUEST)
 		task_get_buffer(task, ISCSI_SEGMENT_BYTES, negotiate);
 	else
-		connection_drop(task->connection, "it sent another PDU before it had logged in");
+		client_drop(task->client, "it sent another PDU before it had logged in");
 }
 
 void hello_receive(struct task *task)
 {
 	struct iser_hello hello = iser_hello_decode(task->message);
-	struct connection *connection = task->connection;
+	struct client *client = task->client;
 	/* The provider settled the real limit on RDMA Reads when the connection was made. */
 	struct iser_hello_reply reply = {
 		.rejected = hello.min_version > ISER_VERSION || hello.max_version < ISER_VERSION,
@@ -110,50 +109,49 @@ void hello_receive(struct task *task)
 	};
 
 	if (reply.rejected)
-		log_warning(connection->peer,
-			    "refused its Hello: it does not speak iSER version %u", ISER_VERSION);
-	connection_enter(connection, reply.rejected ? CONNECTION_ENDING : CONNECTION_FULL_FEATURE);
+		log_warning(client->peer, "refused its Hello: it does not speak iSER version %u",
+			    ISER_VERSION);
+	client_enter(client, reply.rejected ? CLIENT_ENDING : CLIENT_FULL_FEATURE);
 	task_release(task);
-	connection_send_hello_reply(connection, &reply);
+	client_send_hello_reply(client, &reply);
 }
 
 /* A portal on every address is reported at the one that this initiator reached. */
-static void write_portal(const struct connection *connection, const struct sockaddr_storage *portal,
+static void write_portal(const struct client *client, const struct sockaddr_storage *portal,
 			 struct key_writer *answer)
 {
 	char address[ADDRESS_TEXT_SIZE], value[ADDRESS_TEXT_SIZE + 8];
 	struct sockaddr_storage reported = *portal;
 
 	if (portal_is_wildcard(portal)) {
-		reported = connection->local;
+		reported = client->local;
 		/* The port is at the same place in both families. */
 		((struct sockaddr_in *)&reported)->sin_port = htons(address_port(portal));
 	}
 	if (portal_is_wildcard(&reported) ||
-	    (address_is_loopback(&reported) && !address_is_loopback(&connection->local)))
+	    (address_is_loopback(&reported) && !address_is_loopback(&client->local)))
 		return;
 	text_format(value, sizeof(value), "%s,%u", address_format(&reported, address),
 		    TARGET_GROUP_TAG);
 	key_write(answer, "TargetAddress", value);
 }
 
-static void write_targets(const struct connection *connection, const char *wanted,
+static void write_targets(const struct client *client, const char *wanted,
 			  struct key_writer *answer)
 {
-	const struct server *server = connection->server;
+	const struct server *server = client->server;
 	const struct login_policy *policy = &server->config->policy;
 
 	if (*wanted && strcmp(wanted, "All") != 0 && strcasecmp(wanted, policy->target_name) != 0)
 		return;
-	if (!login_policy_admits(policy, connection->negotiation.port.name)) {
-		log_warning(connection->peer,
-			    "hid the target from %s, which is not on the access list",
-			    connection->negotiation.port.name);
+	if (!login_policy_admits(policy, client->admission.port.name)) {
+		log_warning(client->peer, "hid the target from %s, which is not on the access list",
+			    client->admission.port.name);
 		return;
 	}
 	key_write(answer, "TargetName", policy->target_name);
 	for (unsigned int i = 0; i < server->portal_count && !answer->overflowed; i++)
-		write_portal(connection, &server->portals[i].address, answer);
+		write_portal(client, &server->portals[i].address, answer);
 }
 
 static void answer_text(struct task *task)
@@ -164,7 +162,7 @@ static void answer_text(struct task *task)
 
 	while (key_read(&reader, &key) > 0) {
 		if (!strcmp(key.name, "SendTargets"))
-			write_targets(task->connection, key.value, &answer);
+			write_targets(task->client, key.value, &answer);
 		else
 			key_write(&answer, key.name, "NotUnderstood");
 	}
@@ -179,6 +177,6 @@ void text_receive(struct task *task)
 	    !keys_are_well_formed(task->data, task->data_bytes))
 		task_reject(task, ISCSI_REJECT_INVALID_FIELD);
 	else
-		task_get_buffer(task, task->connection->negotiation.agreed.send_segment_bytes,
+		task_get_buffer(task, task->client->admission.agreed.send_segment_bytes,
 				answer_text);
 }

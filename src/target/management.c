@@ -1,6 +1,6 @@
 /* Task management and logout. Neither is answered while a command that it ends could still land. */
 #include "base/log.h"
-#include "connection.h"
+#include "client.h"
 
 #define LOGOUT_NO_RECOVERY 2
 
@@ -11,7 +11,7 @@ bool management_unit_is_quiet(const struct task *task)
 
 static bool own_commands_are_gone(const struct task *task)
 {
-	return !task->connection->silenced;
+	return !task->client->silenced;
 }
 
 static bool all_commands_are_gone(const struct task *task)
@@ -20,9 +20,9 @@ static bool all_commands_are_gone(const struct task *task)
 }
 
 /* With a NULL @unit, those of every unit. */
-static void abort_commands(struct connection *connection, const struct unit *unit, bool silence)
+static void abort_commands(struct client *client, const struct unit *unit, bool silence)
 {
-	for (struct task *task = connection->tasks; task < connection->tasks + TASKS; task++) {
+	for (struct task *task = client->tasks; task < client->tasks + TASKS; task++) {
 		if (task->is_live_command && (!unit || task->request.unit == unit))
 			command_abort(task, silence);
 	}
@@ -32,19 +32,19 @@ void management_abort_commands(struct device *device, const struct initiator_por
 			       struct unit *unit)
 {
 	/* A connection that is closing is no nexus any more, but may have writes on the disk. */
-	list_for_each(node, &container_of(device, struct server, device)->connections) {
-		struct connection *connection = container_of(node, struct connection, node);
+	list_for_each(node, &container_of(device, struct server, device)->clients) {
+		struct client *client = container_of(node, struct client, node);
 
-		if (initiator_port_equal(&connection->nexus.port, port))
-			abort_commands(connection, unit, false);
+		if (initiator_port_equal(&client->nexus.port, port))
+			abort_commands(client, unit, false);
 	}
 }
 
 static enum iscsi_tmf_response abort_task(struct task *request)
 {
-	struct connection *connection = request->connection;
+	struct client *client = request->client;
 
-	for (struct task *task = connection->tasks; task < connection->tasks + TASKS; task++) {
+	for (struct task *task = client->tasks; task < client->tasks + TASKS; task++) {
 		if (task->is_live_command &&
 		    bhs_itt(task->bhs) == get_be32(request->bhs + BHS_REFERENCED_TAG)) {
 			command_abort(task, true);
@@ -58,18 +58,18 @@ static void clear_unit(struct task *task, bool is_reset)
 {
 	struct unit *unit = task->request.unit;
 
-	list_for_each(node, &task->connection->server->connections) {
-		struct connection *connection = container_of(node, struct connection, node);
+	list_for_each(node, &task->client->server->clients) {
+		struct client *client = container_of(node, struct client, node);
 
-		abort_commands(connection, unit, connection == task->connection);
-		if (!is_reset || !list_is_linked(&connection->nexus.node))
+		abort_commands(client, unit, client == task->client);
+		if (!is_reset || !list_is_linked(&client->nexus.node))
 			continue;
-		nexus_raise(&connection->nexus, unit, ATTENTION_RESET);
+		nexus_raise(&client->nexus, unit, ATTENTION_RESET);
 		/* On the resetting connection, what came before the reset has arrived before it. */
-		if (connection != task->connection) {
-			connection->nexus.units[unit->number].was_reset = true;
-			connection->reset_unseen = true;
-			connection->reset_stat_sn = connection->stat_sn;
+		if (client != task->client) {
+			client->nexus.units[unit->number].was_reset = true;
+			client->reset_unseen = true;
+			client->reset_stat_sn = client->stat_sn;
 		}
 	}
 }
@@ -78,8 +78,8 @@ void management_receive(struct task *task)
 {
 	unsigned int function = task->bhs[BHS_FLAGS] & ISCSI_FUNCTION_MASK;
 	uint8_t *response = task_begin_reply(task, ISCSI_OP_TMF_RESPONSE) + BHS_RESPONSE;
-	struct connection *connection = task->connection;
-	struct unit *unit = device_find_unit(&connection->server->device, task->bhs + BHS_LUN);
+	struct client *client = task->client;
+	struct unit *unit = device_find_unit(&client->server->device, task->bhs + BHS_LUN);
 	bool clears = function == ISCSI_TMF_LUN_RESET || function == ISCSI_TMF_CLEAR_TASK_SET;
 
 	task->request.unit = unit;
@@ -94,17 +94,16 @@ void management_receive(struct task *task)
 	else if (clears)
 		clear_unit(task, function == ISCSI_TMF_LUN_RESET);
 	else
-		abort_commands(connection, unit, true);
-	log_info(connection->peer, "task management function %u gets response %u", function,
-		 *response);
+		abort_commands(client, unit, true);
+	log_info(client->peer, "task management function %u gets response %u", function, *response);
 	task_await_fence(task, clears && unit ? all_commands_are_gone : own_commands_are_gone,
 			 task_reply);
 }
 
 static void end_session(struct task *task)
 {
-	log_info(task->connection->peer, "%s logged out", task->connection->negotiation.port.name);
-	connection_enter(task->connection, CONNECTION_ENDING);
+	log_info(task->client->peer, "%s logged out", task->client->admission.port.name);
+	client_enter(task->client, CLIENT_ENDING);
 	task_reply(task);
 }
 
@@ -117,6 +116,6 @@ void logout_receive(struct task *task)
 		task_reply(task);
 		return;
 	}
-	abort_commands(task->connection, NULL, true);
+	abort_commands(task->client, NULL, true);
 	task_await_fence(task, own_commands_are_gone, end_session);
 }

@@ -1,13 +1,14 @@
-sources += files(
+# Apart from the shared archive, since no other program has a use for them.
+target_sources = files(
+  'admission.c',
+  'client.c',
   'command.c',
-  'connection.c',
   'describe.c',
   'identity.c',
   'inquiry.c',
   'lanes.c',
   'login.c',
   'management.c',
-  'negotiation.c',
   'options.c',
   'provisioning.c',
   'request.c',
@@ -21,4 +22,4 @@ sources += files(
   'tuples.c',
   'unit.c',
 )
-programs += {'iser-target': {'sources': files('main.c')}}
+programs += {'iser-target': {'sources': target_sources + files('main.c')}}

@@ -1,8 +1,8 @@
 /* One logical unit's persistent reservations (SPC-4, section 5.13). They live in memory only. */
 #pragma once
 
+#include "admission.h"
 #include "base/list.h"
-#include "negotiation.h"
 
 #define REGISTRATIONS_MAX 256U
 

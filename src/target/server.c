@@ -2,7 +2,7 @@
 #include <netinet/in.h>
 
 #include "base/log.h"
-#include "connection.h"
+#include "client.h"
 
 void server_init(struct server *server, const struct server_config *config,
 		 struct scheduler *scheduler, struct lanes *lanes, struct unit *units,
@@ -20,25 +20,24 @@ void server_init(struct server *server, const struct server_config *config,
 		.check_fences.run = tasks_check_fences,
 	};
 	list_init(&server->device.nexuses);
-	list_init(&server->connections);
+	list_init(&server->clients);
 	list_init(&server->fences);
 }
 
 static void take_request(void *owner, struct connect_request *request)
 {
-	struct connection *oldest_stranger = NULL;
+	struct client *oldest_stranger = NULL;
 	unsigned int count = 0, strangers = 0;
 	struct server *server = owner;
 	char peer[ADDRESS_TEXT_SIZE];
 
-	list_for_each(node, &server->connections) {
-		struct connection *connection = container_of(node, struct connection, node);
+	list_for_each(node, &server->clients) {
+		struct client *client = container_of(node, struct client, node);
 
 		count++;
-		if ((connection->state == CONNECTION_LOGIN ||
-		     connection->state == CONNECTION_ENDING) &&
+		if ((client->state == CLIENT_LOGIN || client->state == CLIENT_ENDING) &&
 		    !strangers++)
-			oldest_stranger = connection;
+			oldest_stranger = client;
 	}
 	if (count >= SERVER_CONNECTIONS_MAX) {
 		log_warning(address_format(&request->peer, peer),
@@ -47,9 +46,9 @@ static void take_request(void *owner, struct connect_request *request)
 		return;
 	}
 	if (strangers >= SERVER_STRANGERS_MAX)
-		connection_drop(oldest_stranger,
-				"it has not logged in, and %u others are waiting to", strangers);
-	connection_accept(server, request);
+		client_drop(oldest_stranger, "it has not logged in, and %u others are waiting to",
+			    strangers);
+	client_accept(server, request);
 }
 
 int server_listen(struct server *server, struct provider *provider,
@@ -76,9 +75,9 @@ void server_stop(struct server *server, void (*stopped)(void *context), void *co
 	}
 	server->stopped = stopped;
 	server->stopped_context = context;
-	list_for_each(node, &server->connections)
-		connection_close(container_of(node, struct connection, node));
-	if (list_is_empty(&server->connections))
+	list_for_each(node, &server->clients)
+		client_close(container_of(node, struct client, node));
+	if (list_is_empty(&server->clients))
 		stopped(context);
 }
 

@@ -28,7 +28,7 @@ struct server {
 	struct device device;
 	struct server_portal portals[SERVER_PORTALS_MAX];
 	unsigned int portal_count;
-	struct list connections; /* oldest first, closing ones included */
+	struct list clients; /* oldest first, closing ones included */
 	uint16_t last_tsih;
 	struct list fences; /* tasks that wait for others to end */
 	struct deferred check_fences;

@@ -1,21 +1,21 @@
 /* Checking each message's framing and sequence number, and handing it to its handler. */
 #include "base/log.h"
-#include "connection.h"
+#include "client.h"
 
 /* Returns false, having dropped the connection, if the message is not one whole PDU. */
 static bool take_pdu(struct task *task, uint32_t length)
 {
-	struct connection *connection = task->connection;
+	struct client *client = task->client;
 	const uint8_t *bhs = task->message + ISER_HEADER_BYTES;
 
 	if (length < ISER_PDU_HEADERS_BYTES ||
 	    iser_message_opcode(task->message) != ISER_OPCODE_PDU) {
-		connection_drop(connection, "it sent a message that is not an iSCSI PDU over iSER");
+		client_drop(client, "it sent a message that is not an iSCSI PDU over iSER");
 		return false;
 	}
 	if (ISER_PDU_HEADERS_BYTES + bhs_ahs_bytes(bhs) + bhs_data_bytes(bhs) > length) {
-		connection_drop(
-			connection, "a PDU is shorter than its header says%s",
+		client_drop(
+			client, "a PDU is shorter than its header says%s",
 			bhs_opcode(bhs) == ISCSI_OP_SCSI_COMMAND
 				? "; libiscsi 1.19 does that unless --no-immediate-data is given"
 				: "");
@@ -31,29 +31,29 @@ static bool take_pdu(struct task *task, uint32_t length)
 /* Returns false if the task has been disposed of. */
 static bool take_sequence_numbers(struct task *task)
 {
-	struct connection *connection = task->connection;
+	struct client *client = task->client;
 	uint32_t cmd_sn = get_be32(task->bhs + BHS_CMD_SN);
 
-	if (connection->reset_unseen &&
-	    serial_before(connection->reset_stat_sn, get_be32(task->bhs + BHS_EXP_STAT_SN)))
-		connection->reset_unseen = false;
+	if (client->reset_unseen &&
+	    serial_before(client->reset_stat_sn, get_be32(task->bhs + BHS_EXP_STAT_SN)))
+		client->reset_unseen = false;
 	if (bhs_is_immediate(task->bhs))
 		return true;
-	if (serial_before(cmd_sn, connection->exp_cmd_sn) ||
-	    serial_before(connection->max_cmd_sn, cmd_sn)) {
+	if (serial_before(cmd_sn, client->exp_cmd_sn) ||
+	    serial_before(client->max_cmd_sn, cmd_sn)) {
 		/* RFC 7143, section 4.2.2.1, has it ignored. */
-		log_warning(connection->peer, "ignored a command: CmdSN %u is outside %u to %u",
-			    cmd_sn, connection->exp_cmd_sn, connection->max_cmd_sn);
+		log_warning(client->peer, "ignored a command: CmdSN %u is outside %u to %u", cmd_sn,
+			    client->exp_cmd_sn, client->max_cmd_sn);
 		task_release(task);
 		return false;
 	}
-	if (cmd_sn != connection->exp_cmd_sn) {
-		connection_drop(connection, "it sent CmdSN %u where %u was next", cmd_sn,
-				connection->exp_cmd_sn);
+	if (cmd_sn != client->exp_cmd_sn) {
+		client_drop(client, "it sent CmdSN %u where %u was next", cmd_sn,
+			    client->exp_cmd_sn);
 		return false;
 	}
-	connection->exp_cmd_sn++;
-	connection->in_window++;
+	client->exp_cmd_sn++;
+	client->in_window++;
 	task->in_window = true;
 	return true;
 }
@@ -71,7 +71,7 @@ static void echo_ping(struct task *task)
 static void ping_receive(struct task *task)
 {
 	task->segment_bytes =
-		MIN(task->data_bytes, task->connection->negotiation.agreed.send_segment_bytes);
+		MIN(task->data_bytes, task->client->admission.agreed.send_segment_bytes);
 	if (bhs_itt(task->bhs) == ISCSI_RESERVED_TAG)
 		task_release(task);
 	else if (task->segment_bytes)
@@ -82,7 +82,7 @@ static void ping_receive(struct task *task)
 
 static task_step *find_handler(const struct task *task)
 {
-	bool is_normal = !task->connection->negotiation.is_discovery;
+	bool is_normal = !task->client->admission.is_discovery;
 
 	switch (bhs_opcode(task->bhs)) {
 	case ISCSI_OP_SCSI_COMMAND:
@@ -105,39 +105,38 @@ static void dispatch(struct task *task)
 	task_step *handler = find_handler(task);
 
 	if (!handler)
-		connection_drop(
-			task->connection,
-			"it sent a PDU with opcode 0x%02x, which has no place in this session",
-			bhs_opcode(task->bhs));
+		client_drop(task->client,
+			    "it sent a PDU with opcode 0x%02x, which has no place in this session",
+			    bhs_opcode(task->bhs));
 	else if (take_sequence_numbers(task))
 		handler(task);
 }
 
 void session_receive(struct task *task, uint32_t length)
 {
-	struct connection *connection = task->connection;
+	struct client *client = task->client;
 
-	switch (connection->state) {
-	case CONNECTION_FULL_FEATURE:
+	switch (client->state) {
+	case CLIENT_FULL_FEATURE:
 		if (take_pdu(task, length))
 			dispatch(task);
 		break;
-	case CONNECTION_LOGIN:
+	case CLIENT_LOGIN:
 		if (take_pdu(task, length))
-			login_receive(task);
+			login_request_receive(task);
 		break;
-	case CONNECTION_HELLO:
+	case CLIENT_HELLO:
 		if (length >= ISER_HEADER_BYTES &&
 		    iser_message_opcode(task->message) == ISER_OPCODE_HELLO)
 			hello_receive(task);
 		else
-			connection_drop(connection, "it agreed to send a Hello first, and did not");
+			client_drop(client, "it agreed to send a Hello first, and did not");
 		break;
-	case CONNECTION_REINSTATING:
-		connection_drop(connection, "it did not wait for the answer to its login");
+	case CLIENT_REINSTATING:
+		client_drop(client, "it did not wait for the answer to its login");
 		break;
-	case CONNECTION_ENDING:
-	case CONNECTION_CLOSING:
+	case CLIENT_ENDING:
+	case CLIENT_CLOSING:
 		break;
 	}
 }

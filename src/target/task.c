@@ -1,5 +1,5 @@
 /* What a task can wait for (a buffer, the send queue, data, a fence), and how it replies. */
-#include "connection.h"
+#include "client.h"
 
 #define REQUESTS_FOR_A_REPLY 2U /* an RDMA Write and a Send */
 #define PING_TAG 0x70696e67U
@@ -14,15 +14,15 @@ static void on_buffer(struct arena_waiter *waiter, void *buffer)
 
 static void post_receive(struct task *task)
 {
-	struct endpoint *endpoint = task->connection->endpoint;
+	struct endpoint *endpoint = task->client->endpoint;
 
 	endpoint->ops->post_receive(endpoint, task->message, RECEIVE_BYTES);
 }
 
-void task_init(struct task *task, struct connection *connection, uint8_t *message)
+void task_init(struct task *task, struct client *client, uint8_t *message)
 {
 	*task = (struct task){
-		.connection = connection,
+		.client = client,
 		.message = message,
 		.waiter.granted = on_buffer,
 	};
@@ -33,49 +33,49 @@ void task_get_buffer(struct task *task, uint32_t bytes, task_step *step)
 {
 	task->buffer_bytes = bytes;
 	task->next_step = step;
-	task->buffer = arena_get(arena_root(task->connection->pool), bytes, &task->waiter);
+	task->buffer = arena_get(arena_root(task->client->pool), bytes, &task->waiter);
 	if (task->buffer)
 		step(task);
 }
 
 void task_release(struct task *task)
 {
-	struct connection *connection = task->connection;
+	struct client *client = task->client;
 
 	if (task->buffer)
-		arena_put(arena_root(connection->pool), task->buffer, task->buffer_bytes);
-	connection->in_window -= task->in_window;
-	task_init(task, connection, task->message);
+		arena_put(arena_root(client->pool), task->buffer, task->buffer_bytes);
+	client->in_window -= task->in_window;
+	task_init(task, client, task->message);
 }
 
-static bool has_room(const struct connection *connection)
+static bool has_room(const struct client *client)
 {
-	const struct endpoint *endpoint = connection->endpoint;
+	const struct endpoint *endpoint = client->endpoint;
 
 	return endpoint->posted - endpoint->completed + REQUESTS_FOR_A_REPLY <= SEND_DEPTH;
 }
 
 static void when_there_is_room(struct task *task, task_step *post)
 {
-	struct connection *connection = task->connection;
+	struct client *client = task->client;
 
-	if (list_is_empty(&connection->blocked) && has_room(connection)) {
+	if (list_is_empty(&client->blocked) && has_room(client)) {
 		post(task);
 		return;
 	}
 	task->post = post;
-	list_append(&connection->blocked, &task->node);
+	list_append(&client->blocked, &task->node);
 }
 
 static void post_fetch(struct task *task)
 {
-	struct connection *connection = task->connection;
-	struct endpoint *endpoint = connection->endpoint;
+	struct client *client = task->client;
+	struct endpoint *endpoint = client->endpoint;
 
 	endpoint->ops->post_read(endpoint, task->buffer + task->data_bytes,
 				 task->request.transfer_bytes - task->data_bytes, task->keys.write);
 	task->fetch_sequence = endpoint->posted;
-	list_append(&connection->fetching, &task->node);
+	list_append(&client->fetching, &task->node);
 }
 
 void task_fetch(struct task *task, task_step *step)
@@ -92,7 +92,7 @@ void task_await_fence(struct task *task, bool (*is_clear)(const struct task *tas
 	}
 	task->fence_is_clear = is_clear;
 	task->next_step = step;
-	list_append(&task->connection->server->fences, &task->node);
+	list_append(&task->client->server->fences, &task->node);
 }
 
 void tasks_check_fences(struct deferred *deferred)
@@ -109,38 +109,37 @@ void tasks_check_fences(struct deferred *deferred)
 }
 
 /* A slot is free again by the time its turn comes round, since each reply takes a request. */
-static uint8_t *next_reply_slot(struct connection *connection)
+static uint8_t *next_reply_slot(struct client *client)
 {
-	return connection->tasks[0].message + TASKS * RECEIVE_BYTES +
-	       connection->replies_sent++ % SEND_DEPTH * REPLY_BYTES;
+	return client->tasks[0].message + TASKS * RECEIVE_BYTES +
+	       client->replies_sent++ % SEND_DEPTH * REPLY_BYTES;
 }
 
-static void write_headers(struct connection *connection, uint8_t *slot, const uint8_t *pdu,
+static void write_headers(struct client *client, uint8_t *slot, const uint8_t *pdu,
 			  uint32_t pdu_bytes)
 {
 	uint8_t *bhs = slot + ISER_HEADER_BYTES;
 
 	iser_header_encode(slot, &(struct iser_header){ 0 });
 	memcpy(bhs, pdu, pdu_bytes);
-	connection->max_cmd_sn =
-		connection->exp_cmd_sn + COMMAND_WINDOW - connection->in_window - 1;
-	put_be32(bhs + BHS_STAT_SN, connection->stat_sn);
-	put_be32(bhs + BHS_EXP_CMD_SN, connection->exp_cmd_sn);
-	put_be32(bhs + BHS_MAX_CMD_SN, connection->max_cmd_sn);
+	client->max_cmd_sn = client->exp_cmd_sn + COMMAND_WINDOW - client->in_window - 1;
+	put_be32(bhs + BHS_STAT_SN, client->stat_sn);
+	put_be32(bhs + BHS_EXP_CMD_SN, client->exp_cmd_sn);
+	put_be32(bhs + BHS_MAX_CMD_SN, client->max_cmd_sn);
 }
 
 static void post_reply(struct task *task)
 {
-	struct connection *connection = task->connection;
-	struct endpoint *endpoint = connection->endpoint;
-	uint8_t *slot = next_reply_slot(connection);
+	struct client *client = task->client;
+	struct endpoint *endpoint = client->endpoint;
+	uint8_t *slot = next_reply_slot(client);
 	bool lends = task->placed_bytes || task->segment_bytes;
 	struct endpoint_send send = {
 		.header = slot,
 		.header_bytes = ISER_PDU_HEADERS_BYTES + task->inline_bytes,
 		.payload = task->segment_bytes ? task->buffer : NULL,
 		.payload_bytes = task->segment_bytes,
-		.invalidate = connection->invalidates &&
+		.invalidate = client->invalidates &&
 			      bhs_opcode(task->reply) == ISCSI_OP_SCSI_RESPONSE &&
 			      (task->keys.read_valid || task->keys.write_valid),
 		.invalidate_key =
@@ -148,16 +147,16 @@ static void post_reply(struct task *task)
 		.notify = lends,
 	};
 
-	connection->in_window -= task->in_window;
+	client->in_window -= task->in_window;
 	task->in_window = false;
 	bhs_set_data_bytes(task->reply, task->inline_bytes + task->segment_bytes);
-	write_headers(connection, slot, task->reply, ISCSI_BHS_BYTES + task->inline_bytes);
-	connection->stat_sn++;
+	write_headers(client, slot, task->reply, ISCSI_BHS_BYTES + task->inline_bytes);
+	client->stat_sn++;
 	if (task->placed_bytes)
 		endpoint->ops->post_write(endpoint, task->buffer, task->placed_bytes,
 					  task->keys.read);
 	if (lends) {
-		connection->loans[connection->loans_made++ % SEND_DEPTH] =
+		client->loans[client->loans_made++ % SEND_DEPTH] =
 			(struct loan){ endpoint->posted + 1, task->buffer, task->buffer_bytes };
 		task->buffer = NULL;
 	}
@@ -186,53 +185,51 @@ void task_reject(struct task *task, enum iscsi_reject_reason reason)
 	task_reply(task);
 }
 
-void connection_ping(struct connection *connection)
+void client_ping(struct client *client)
 {
 	struct endpoint_send send = { .header_bytes = ISER_PDU_HEADERS_BYTES };
 	uint8_t bhs[ISCSI_BHS_BYTES], *slot;
 
-	if (!has_room(connection))
+	if (!has_room(client))
 		return;
 	bhs_init(bhs, ISCSI_OP_NOP_IN, ISCSI_FINAL, ISCSI_RESERVED_TAG);
 	put_be32(bhs + BHS_TTT, PING_TAG);
-	send.header = slot = next_reply_slot(connection);
-	write_headers(connection, slot, bhs, sizeof(bhs));
-	connection->endpoint->ops->post_send(connection->endpoint, &send);
+	send.header = slot = next_reply_slot(client);
+	write_headers(client, slot, bhs, sizeof(bhs));
+	client->endpoint->ops->post_send(client->endpoint, &send);
 }
 
-void connection_send_hello_reply(struct connection *connection,
-				 const struct iser_hello_reply *reply)
+void client_send_hello_reply(struct client *client, const struct iser_hello_reply *reply)
 {
-	uint8_t *slot = next_reply_slot(connection);
+	uint8_t *slot = next_reply_slot(client);
 	struct endpoint_send send = { .header = slot, .header_bytes = ISER_HEADER_BYTES };
 
 	iser_hello_reply_encode(slot, reply);
-	connection->endpoint->ops->post_send(connection->endpoint, &send);
+	client->endpoint->ops->post_send(client->endpoint, &send);
 }
 
-void tasks_take_completions(struct connection *connection)
+void tasks_take_completions(struct client *client)
 {
-	uint64_t completed = connection->endpoint->completed;
+	uint64_t completed = client->endpoint->completed;
 
-	for (; connection->loans_returned != connection->loans_made; connection->loans_returned++) {
-		const struct loan *loan =
-			&connection->loans[connection->loans_returned % SEND_DEPTH];
+	for (; client->loans_returned != client->loans_made; client->loans_returned++) {
+		const struct loan *loan = &client->loans[client->loans_returned % SEND_DEPTH];
 
 		if (loan->sequence > completed)
 			break;
-		arena_put(arena_root(connection->pool), loan->buffer, loan->bytes);
+		arena_put(arena_root(client->pool), loan->buffer, loan->bytes);
 	}
-	while (!list_is_empty(&connection->fetching)) {
-		struct task *task = container_of(connection->fetching.next, struct task, node);
+	while (!list_is_empty(&client->fetching)) {
+		struct task *task = container_of(client->fetching.next, struct task, node);
 
 		if (task->fetch_sequence > completed)
 			break;
-		connection->heard = true;
+		client->heard = true;
 		list_remove(&task->node);
 		task->next_step(task);
 	}
-	while (!list_is_empty(&connection->blocked) && has_room(connection)) {
-		struct task *task = container_of(list_pop(&connection->blocked), struct task, node);
+	while (!list_is_empty(&client->blocked) && has_room(client)) {
+		struct task *task = container_of(list_pop(&client->blocked), struct task, node);
 
 		task->post(task);
 	}

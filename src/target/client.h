@@ -1,4 +1,4 @@
-/* A connection, which is also a session, and the tasks that its messages become. */
+/* A client, which is one connection and one session, and the tasks that its messages become. */
 #pragma once
 
 #include "base/address.h"
@@ -13,20 +13,20 @@
 #define RECEIVE_BYTES 8320U /* the headers and a whole data segment, in whole cache lines */
 #define REPLY_BYTES 128U    /* the headers, and sense data or a rejected header */
 
-enum connection_state {
-	CONNECTION_LOGIN,
-	CONNECTION_REINSTATING, /* logged in, but the old session's writes are still on the disk */
-	CONNECTION_HELLO,
-	CONNECTION_FULL_FEATURE,
-	CONNECTION_ENDING, /* refused or logged out: it is the initiator's turn to hang up */
-	CONNECTION_CLOSING,
+enum client_state {
+	CLIENT_LOGIN,
+	CLIENT_REINSTATING, /* logged in, but the old session's writes are still on the disk */
+	CLIENT_HELLO,
+	CLIENT_FULL_FEATURE,
+	CLIENT_ENDING, /* refused or logged out: it is the initiator's turn to hang up */
+	CLIENT_CLOSING,
 };
 
 struct task;
 typedef void task_step(struct task *task);
 
 struct task {
-	struct connection *connection;
+	struct client *client;
 	uint8_t *message;
 	struct list node; /* in whichever queue it waits */
 	task_step *next_step;
@@ -63,10 +63,10 @@ struct loan {
 	uint32_t bytes;
 };
 
-struct connection {
+struct client {
 	struct server *server;
 	struct list node;
-	enum connection_state state;
+	enum client_state state;
 	char peer[ADDRESS_TEXT_SIZE];
 	struct sockaddr_storage local;
 	struct endpoint *endpoint; /* NULL once it has closed */
@@ -81,7 +81,7 @@ struct connection {
 	struct list blocked;  /* tasks that wait for room in the send queue */
 	struct list fetching; /* tasks whose RDMA Read is posted, in order */
 
-	struct negotiation negotiation;
+	struct admission admission;
 	struct nexus nexus;
 	uint32_t stat_sn, exp_cmd_sn, max_cmd_sn;
 	unsigned int in_window, on_disk, silenced;
@@ -95,18 +95,18 @@ struct connection {
 	struct task tasks[TASKS];
 };
 
-/* connection.c: a connection's life */
-void connection_accept(struct server *server, struct connect_request *request);
-void connection_enter(struct connection *connection, enum connection_state state);
-void connection_close(struct connection *connection);
+/* client.c: a connection's life */
+void client_accept(struct server *server, struct connect_request *request);
+void client_enter(struct client *client, enum client_state state);
+void client_close(struct client *client);
 /* Logs one line, and closes. */
-void connection_drop(struct connection *connection, const char *format, ...)
+void client_drop(struct client *client, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 /* Frees a closing connection if nothing uses it any more. */
-void connection_reap(struct connection *connection);
+void client_reap(struct client *client);
 
 /* task.c: waiting for resources, and replying. Each @step may run before the call returns. */
-void task_init(struct task *task, struct connection *connection, uint8_t *message);
+void task_init(struct task *task, struct client *client, uint8_t *message);
 void task_get_buffer(struct task *task, uint32_t bytes, task_step *step);
 /* Reads the rest of the request's data, after the immediate part, from the initiator. */
 void task_fetch(struct task *task, task_step *step);
@@ -118,19 +118,18 @@ uint8_t *task_begin_reply(struct task *task, enum iscsi_opcode opcode);
 void task_reply(struct task *task);
 void task_release(struct task *task);
 void task_reject(struct task *task, enum iscsi_reject_reason reason);
-void tasks_take_completions(struct connection *connection);
+void tasks_take_completions(struct client *client);
 void tasks_check_fences(struct deferred *deferred);
 /* Sends a NOP-In that asks for an answer, if there is room. */
-void connection_ping(struct connection *connection);
+void client_ping(struct client *client);
 /* Only the login's replies have gone before it, so there is room. */
-void connection_send_hello_reply(struct connection *connection,
-				 const struct iser_hello_reply *reply);
+void client_send_hello_reply(struct client *client, const struct iser_hello_reply *reply);
 
 /* session.c: a message has arrived */
 void session_receive(struct task *task, uint32_t length);
 
 /* login.c */
-void login_receive(struct task *task);
+void login_request_receive(struct task *task);
 void hello_receive(struct task *task);
 void text_receive(struct task *task);
 

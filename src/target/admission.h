@@ -32,9 +32,9 @@ enum authentication_step {
 	AUTHENTICATION_DONE,
 };
 
-#define NEGOTIATION_RANDOM_BYTES (1 + CHAP_DIGEST_BYTES_MAX)
+#define ADMISSION_RANDOM_BYTES (1 + CHAP_DIGEST_BYTES_MAX)
 
-struct negotiation {
+struct admission {
 	const struct login_policy *policy;
 	struct initiator_port port;
 	bool is_discovery;
@@ -51,19 +51,19 @@ struct negotiation {
 	char text[ISCSI_SEGMENT_BYTES]; /* a request that spans several PDUs */
 };
 
-enum negotiation_outcome { NEGOTIATION_CONTINUES, NEGOTIATION_COMPLETE, NEGOTIATION_REFUSED };
+enum admission_outcome { ADMISSION_CONTINUES, ADMISSION_COMPLETE, ADMISSION_REFUSED };
 
-void negotiation_init(struct negotiation *negotiation, const struct login_policy *policy,
-		      const uint8_t random[NEGOTIATION_RANDOM_BYTES]);
+void admission_init(struct admission *admission, const struct login_policy *policy,
+		    const uint8_t random[ADMISSION_RANDOM_BYTES]);
 
 /*
  * Answers one Login Request. Fills all of @response but its TSIH, sequence numbers and data
  * length. A refusal has its reason in @fault, and ends the login.
  */
-enum negotiation_outcome negotiation_step(struct negotiation *negotiation,
-					  const uint8_t request[ISCSI_BHS_BYTES], const void *data,
-					  uint32_t data_bytes, uint8_t response[ISCSI_BHS_BYTES],
-					  struct key_writer *answer, struct fault *fault);
+enum admission_outcome admission_step(struct admission *admission,
+				      const uint8_t request[ISCSI_BHS_BYTES], const void *data,
+				      uint32_t data_bytes, uint8_t response[ISCSI_BHS_BYTES],
+				      struct key_writer *answer, struct fault *fault);
 
 bool login_policy_admits(const struct login_policy *policy, const char *initiator_name);
 bool initiator_port_equal(const struct initiator_port *a, const struct initiator_port *b);

@@ -1,5 +1,5 @@
 /* Deciding on a login: names, access, CHAP, and the answer to each operational key. */
-#include "negotiation.h"
+#include "admission.h"
 
 #include <strings.h>
 
@@ -27,10 +27,10 @@ bool initiator_port_equal(const struct initiator_port *a, const struct initiator
 	return !memcmp(a->isid, b->isid, sizeof(a->isid)) && !strcasecmp(a->name, b->name);
 }
 
-void negotiation_init(struct negotiation *negotiation, const struct login_policy *policy,
-		      const uint8_t random[NEGOTIATION_RANDOM_BYTES])
+void admission_init(struct admission *admission, const struct login_policy *policy,
+		    const uint8_t random[ADMISSION_RANDOM_BYTES])
 {
-	*negotiation = (struct negotiation){
+	*admission = (struct admission){
 		.policy = policy,
 		.agreed = {
 			.immediate_data = true,
@@ -41,30 +41,30 @@ void negotiation_init(struct negotiation *negotiation, const struct login_policy
 		},
 		.challenge.identifier = random[0],
 	};
-	memcpy(negotiation->challenge.bytes, random + 1, CHAP_DIGEST_BYTES_MAX);
+	memcpy(admission->challenge.bytes, random + 1, CHAP_DIGEST_BYTES_MAX);
 }
 
-static const char *find(const struct negotiation *negotiation, const char *name)
+static const char *find(const struct admission *admission, const char *name)
 {
-	return keys_find(negotiation->text, negotiation->text_bytes, name);
+	return keys_find(admission->text, admission->text_bytes, name);
 }
 
-static enum iscsi_login_status introduce(struct negotiation *negotiation, struct key_writer *answer,
+static enum iscsi_login_status introduce(struct admission *admission, struct key_writer *answer,
 					 struct fault *fault)
 {
-	const struct login_policy *policy = negotiation->policy;
-	const char *initiator = find(negotiation, "InitiatorName");
-	const char *type = find(negotiation, "SessionType");
-	const char *target = find(negotiation, "TargetName");
+	const struct login_policy *policy = admission->policy;
+	const char *initiator = find(admission, "InitiatorName");
+	const char *type = find(admission, "SessionType");
+	const char *target = find(admission, "TargetName");
 
-	negotiation->introduced = true;
+	admission->introduced = true;
 	if (!initiator || !*initiator)
 		return REFUSE(fault, ISCSI_LOGIN_MISSING_PARAMETER, "it gave no InitiatorName");
-	if (!text_copy(negotiation->port.name, sizeof(negotiation->port.name), initiator))
+	if (!text_copy(admission->port.name, sizeof(admission->port.name), initiator))
 		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR,
 			      "its name is over 223 bytes long");
-	negotiation->is_discovery = type && !strcmp(type, "Discovery");
-	if (negotiation->is_discovery)
+	admission->is_discovery = type && !strcmp(type, "Discovery");
+	if (admission->is_discovery)
 		return ISCSI_LOGIN_SUCCESS;
 	if (type && strcmp(type, "Normal") != 0)
 		return REFUSE(fault, ISCSI_LOGIN_UNSUPPORTED_SESSION_TYPE,
@@ -82,11 +82,11 @@ static enum iscsi_login_status introduce(struct negotiation *negotiation, struct
 	return ISCSI_LOGIN_SUCCESS;
 }
 
-static enum iscsi_login_status choose_method(struct negotiation *negotiation,
-					     struct key_writer *answer, struct fault *fault)
+static enum iscsi_login_status choose_method(struct admission *admission, struct key_writer *answer,
+					     struct fault *fault)
 {
-	const char *offer = find(negotiation, "AuthMethod");
-	bool required = negotiation->policy->chap.user[0];
+	const char *offer = find(admission, "AuthMethod");
+	bool required = admission->policy->chap.user[0];
 	const char *method = required ? "CHAP" : "None";
 
 	if (offer ? !key_list_has(offer, method) : required)
@@ -95,36 +95,36 @@ static enum iscsi_login_status choose_method(struct negotiation *negotiation,
 				       : "it insists on authentication; see --chap-user");
 	if (offer)
 		key_write(answer, "AuthMethod", method);
-	negotiation->authentication = required ? AUTHENTICATION_ALGORITHM : AUTHENTICATION_DONE;
+	admission->authentication = required ? AUTHENTICATION_ALGORITHM : AUTHENTICATION_DONE;
 	return ISCSI_LOGIN_SUCCESS;
 }
 
-static enum iscsi_login_status challenge(struct negotiation *negotiation, struct key_writer *answer,
+static enum iscsi_login_status challenge(struct admission *admission, struct key_writer *answer,
 					 struct fault *fault)
 {
-	const char *offer = find(negotiation, "CHAP_A");
+	const char *offer = find(admission, "CHAP_A");
 
-	negotiation->algorithm = offer ? chap_choose_algorithm(offer) : CHAP_ANY;
-	if (negotiation->algorithm == CHAP_ANY)
+	admission->algorithm = offer ? chap_choose_algorithm(offer) : CHAP_ANY;
+	if (admission->algorithm == CHAP_ANY)
 		return REFUSE(fault, ISCSI_LOGIN_AUTHENTICATION_FAILED,
 			      "it offered none of CHAP's MD5, SHA-1, SHA-256 and SHA3-256");
-	negotiation->challenge.length = chap_digest_bytes(negotiation->algorithm);
-	key_write_number(answer, "CHAP_A", negotiation->algorithm);
-	chap_write_challenge(answer, &negotiation->challenge);
-	negotiation->authentication = AUTHENTICATION_RESPONSE;
+	admission->challenge.length = chap_digest_bytes(admission->algorithm);
+	key_write_number(answer, "CHAP_A", admission->algorithm);
+	chap_write_challenge(answer, &admission->challenge);
+	admission->authentication = AUTHENTICATION_RESPONSE;
 	return ISCSI_LOGIN_SUCCESS;
 }
 
-static enum iscsi_login_status verify(struct negotiation *negotiation, struct key_writer *answer,
+static enum iscsi_login_status verify(struct admission *admission, struct key_writer *answer,
 				      struct fault *fault)
 {
-	const struct login_policy *policy = negotiation->policy;
-	const char *identifier = find(negotiation, "CHAP_I");
-	const char *bytes = find(negotiation, "CHAP_C");
+	const struct login_policy *policy = admission->policy;
+	const char *identifier = find(admission, "CHAP_I");
+	const char *bytes = find(admission, "CHAP_C");
 	struct chap_challenge theirs;
 
-	if (!chap_verify(negotiation->algorithm, &policy->chap, &negotiation->challenge,
-			 find(negotiation, "CHAP_N"), find(negotiation, "CHAP_R")))
+	if (!chap_verify(admission->algorithm, &policy->chap, &admission->challenge,
+			 find(admission, "CHAP_N"), find(admission, "CHAP_R")))
 		return REFUSE(fault, ISCSI_LOGIN_AUTHENTICATION_FAILED,
 			      "its CHAP user or secret is wrong");
 	if (identifier || bytes) {
@@ -132,25 +132,25 @@ static enum iscsi_login_status verify(struct negotiation *negotiation, struct ke
 			return REFUSE(fault, ISCSI_LOGIN_AUTHENTICATION_FAILED,
 				      "it wants mutual CHAP; see --target-chap-user");
 		if (!chap_parse_challenge(identifier, bytes, &theirs) ||
-		    chap_is_reflection(&negotiation->challenge, &theirs))
+		    chap_is_reflection(&admission->challenge, &theirs))
 			return REFUSE(fault, ISCSI_LOGIN_AUTHENTICATION_FAILED,
 				      "its CHAP challenge is malformed, or is our own");
-		chap_write_response(answer, negotiation->algorithm, &policy->target_chap, &theirs);
+		chap_write_response(answer, admission->algorithm, &policy->target_chap, &theirs);
 	}
-	negotiation->authentication = AUTHENTICATION_DONE;
+	admission->authentication = AUTHENTICATION_DONE;
 	return ISCSI_LOGIN_SUCCESS;
 }
 
-static enum iscsi_login_status authenticate(struct negotiation *negotiation,
-					    struct key_writer *answer, struct fault *fault)
+static enum iscsi_login_status authenticate(struct admission *admission, struct key_writer *answer,
+					    struct fault *fault)
 {
-	switch (negotiation->authentication) {
+	switch (admission->authentication) {
 	case AUTHENTICATION_METHOD:
-		return choose_method(negotiation, answer, fault);
+		return choose_method(admission, answer, fault);
 	case AUTHENTICATION_ALGORITHM:
-		return challenge(negotiation, answer, fault);
+		return challenge(admission, answer, fault);
 	case AUTHENTICATION_RESPONSE:
-		return verify(negotiation, answer, fault);
+		return verify(admission, answer, fault);
 	case AUTHENTICATION_DONE:
 		break;
 	}
@@ -215,10 +215,10 @@ static void answer_both(const struct key_pair *key, bool ours, bool *agreed,
 	key_write_boolean(answer, key->name, *agreed);
 }
 
-static void answer_key(struct negotiation *negotiation, const struct key_pair *key,
+static void answer_key(struct admission *admission, const struct key_pair *key,
 		       struct key_writer *answer)
 {
-	struct iscsi_parameters *agreed = &negotiation->agreed;
+	struct iscsi_parameters *agreed = &admission->agreed;
 	const char *fixed = fixed_answer(key->name);
 	uint32_t unused;
 
@@ -227,7 +227,7 @@ static void answer_key(struct negotiation *negotiation, const struct key_pair *k
 	else if (!strcmp(key->name, "RDMAExtensions"))
 		answer_both(key, true, &agreed->rdma_extensions, answer);
 	else if (!strcmp(key->name, "ImmediateData"))
-		answer_both(key, !negotiation->policy->no_immediate_data, &agreed->immediate_data,
+		answer_both(key, !admission->policy->no_immediate_data, &agreed->immediate_data,
 			    answer);
 	else if (!strcmp(key->name, "FirstBurstLength"))
 		answer_lesser(key, SEGMENT_BYTES_LEAST, ISCSI_SEGMENT_BYTES,
@@ -250,36 +250,36 @@ static void answer_key(struct negotiation *negotiation, const struct key_pair *k
 		key_write(answer, key->name, "NotUnderstood");
 }
 
-static void answer_keys(struct negotiation *negotiation, struct key_writer *answer)
+static void answer_keys(struct admission *admission, struct key_writer *answer)
 {
-	struct key_reader reader = key_reader_over(negotiation->text, negotiation->text_bytes);
+	struct key_reader reader = key_reader_over(admission->text, admission->text_bytes);
 	struct key_pair key;
 
 	while (key_read(&reader, &key) > 0)
-		answer_key(negotiation, &key, answer);
+		answer_key(admission, &key, answer);
 }
 
 /* Returns true if the initiator must have a turn to answer before the login can end. */
-static bool ask_for_hello(struct negotiation *negotiation, struct key_writer *answer)
+static bool ask_for_hello(struct admission *admission, struct key_writer *answer)
 {
-	if (!negotiation->policy->ask_for_hello || negotiation->asked_for_hello ||
-	    negotiation->stage != ISCSI_STAGE_OPERATIONAL || !negotiation->agreed.rdma_extensions)
+	if (!admission->policy->ask_for_hello || admission->asked_for_hello ||
+	    admission->stage != ISCSI_STAGE_OPERATIONAL || !admission->agreed.rdma_extensions)
 		return false;
-	negotiation->asked_for_hello = true;
+	admission->asked_for_hello = true;
 	key_write_boolean(answer, "iSERHelloRequired", true);
-	return !negotiation->agreed.hello_required;
+	return !admission->agreed.hello_required;
 }
 
-static enum iscsi_login_status check_header(struct negotiation *negotiation, const uint8_t *request,
+static enum iscsi_login_status check_header(struct admission *admission, const uint8_t *request,
 					    struct fault *fault)
 {
 	unsigned int current = bhs_current_stage(request), next = bhs_next_stage(request);
 
-	if (!negotiation->rounds++) {
-		memcpy(negotiation->port.isid, request + BHS_ISID, ISCSI_ISID_BYTES);
-		negotiation->stage = current;
+	if (!admission->rounds++) {
+		memcpy(admission->port.isid, request + BHS_ISID, ISCSI_ISID_BYTES);
+		admission->stage = current;
 	}
-	if (negotiation->rounds > ROUNDS_MAX)
+	if (admission->rounds > ROUNDS_MAX)
 		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR, "it took over %d rounds",
 			      ROUNDS_MAX);
 	if (request[BHS_VERSION_MIN])
@@ -288,84 +288,84 @@ static enum iscsi_login_status check_header(struct negotiation *negotiation, con
 	if (get_be16(request + BHS_TSIH))
 		return REFUSE(fault, ISCSI_LOGIN_NO_SUCH_SESSION,
 			      "it tried to join a session, and each has one connection");
-	if (current != negotiation->stage || current > ISCSI_STAGE_OPERATIONAL ||
+	if (current != admission->stage || current > ISCSI_STAGE_OPERATIONAL ||
 	    (request[BHS_FLAGS] & ISCSI_LOGIN_TRANSIT &&
 	     (request[BHS_FLAGS] & ISCSI_CONTINUE || next <= current || next == 2)))
 		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR, "its stages are out of order");
 	return ISCSI_LOGIN_SUCCESS;
 }
 
-static enum iscsi_login_status take_text(struct negotiation *negotiation, bool wants_transit,
+static enum iscsi_login_status take_text(struct admission *admission, bool wants_transit,
 					 unsigned int next, struct key_writer *answer,
 					 struct fault *fault)
 {
 	enum iscsi_login_status status = ISCSI_LOGIN_SUCCESS;
 
-	if (!keys_are_well_formed(negotiation->text, negotiation->text_bytes))
+	if (!keys_are_well_formed(admission->text, admission->text_bytes))
 		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR, "its keys are malformed");
-	if (!negotiation->introduced)
-		status = introduce(negotiation, answer, fault);
+	if (!admission->introduced)
+		status = introduce(admission, answer, fault);
 	if (!status)
-		status = authenticate(negotiation, answer, fault);
+		status = authenticate(admission, answer, fault);
 	if (status)
 		return status;
-	if (negotiation->authentication != AUTHENTICATION_DONE &&
-	    negotiation->stage != ISCSI_STAGE_SECURITY)
+	if (admission->authentication != AUTHENTICATION_DONE &&
+	    admission->stage != ISCSI_STAGE_SECURITY)
 		return REFUSE(fault, ISCSI_LOGIN_AUTHENTICATION_FAILED,
 			      "it skipped the security stage, and this target requires CHAP");
-	answer_keys(negotiation, answer);
-	if (!ask_for_hello(negotiation, answer) && wants_transit &&
-	    negotiation->authentication == AUTHENTICATION_DONE)
-		negotiation->stage = next;
+	answer_keys(admission, answer);
+	if (!ask_for_hello(admission, answer) && wants_transit &&
+	    admission->authentication == AUTHENTICATION_DONE)
+		admission->stage = next;
 	if (answer->overflowed)
 		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR, "it sent too many keys");
-	if (negotiation->stage == ISCSI_STAGE_FULL_FEATURE && !negotiation->is_discovery &&
-	    !negotiation->agreed.rdma_extensions)
+	if (admission->stage == ISCSI_STAGE_FULL_FEATURE && !admission->is_discovery &&
+	    !admission->agreed.rdma_extensions)
 		return REFUSE(
 			fault, ISCSI_LOGIN_MISSING_PARAMETER,
 			"it did not offer RDMAExtensions=Yes, and this target speaks only iSER");
 	return ISCSI_LOGIN_SUCCESS;
 }
 
-static enum iscsi_login_status take_request(struct negotiation *negotiation, const uint8_t *request,
+static enum iscsi_login_status take_request(struct admission *admission, const uint8_t *request,
 					    const void *data, uint32_t data_bytes,
 					    struct key_writer *answer, struct fault *fault)
 {
-	enum iscsi_login_status status = check_header(negotiation, request, fault);
+	enum iscsi_login_status status = check_header(admission, request, fault);
 
 	if (status)
 		return status;
-	if (data_bytes > sizeof(negotiation->text) - negotiation->text_bytes)
+	if (data_bytes > sizeof(admission->text) - admission->text_bytes)
 		return REFUSE(fault, ISCSI_LOGIN_INITIATOR_ERROR, "its keys take over %zu bytes",
-			      sizeof(negotiation->text));
-	memcpy(negotiation->text + negotiation->text_bytes, data, data_bytes);
-	negotiation->text_bytes += data_bytes;
+			      sizeof(admission->text));
+	memcpy(admission->text + admission->text_bytes, data, data_bytes);
+	admission->text_bytes += data_bytes;
 	if (request[BHS_FLAGS] & ISCSI_CONTINUE)
 		return ISCSI_LOGIN_SUCCESS;
-	status = take_text(negotiation, request[BHS_FLAGS] & ISCSI_LOGIN_TRANSIT,
+	status = take_text(admission, request[BHS_FLAGS] & ISCSI_LOGIN_TRANSIT,
 			   bhs_next_stage(request), answer, fault);
-	explicit_bzero(negotiation->text, negotiation->text_bytes);
-	negotiation->text_bytes = 0;
+	explicit_bzero(admission->text, admission->text_bytes);
+	admission->text_bytes = 0;
 	return status;
 }
 
-enum negotiation_outcome negotiation_step(struct negotiation *negotiation,
-					  const uint8_t request[ISCSI_BHS_BYTES], const void *data,
-					  uint32_t data_bytes, uint8_t response[ISCSI_BHS_BYTES],
-					  struct key_writer *answer, struct fault *fault)
+enum admission_outcome admission_step(struct admission *admission,
+				      const uint8_t request[ISCSI_BHS_BYTES], const void *data,
+				      uint32_t data_bytes, uint8_t response[ISCSI_BHS_BYTES],
+				      struct key_writer *answer, struct fault *fault)
 {
 	enum iscsi_login_status status =
-		take_request(negotiation, request, data, data_bytes, answer, fault);
+		take_request(admission, request, data, data_bytes, answer, fault);
 
 	bhs_init(response, ISCSI_OP_LOGIN_RESPONSE,
-		 status ? 0 : iscsi_login_flags(bhs_current_stage(request), negotiation->stage),
+		 status ? 0 : iscsi_login_flags(bhs_current_stage(request), admission->stage),
 		 bhs_itt(request));
 	memcpy(response + BHS_ISID, request + BHS_ISID, ISCSI_ISID_BYTES);
 	put_be16(response + BHS_LOGIN_STATUS, status);
 	if (status) {
 		answer->length = 0;
-		return NEGOTIATION_REFUSED;
+		return ADMISSION_REFUSED;
 	}
-	return negotiation->stage == ISCSI_STAGE_FULL_FEATURE ? NEGOTIATION_COMPLETE
-							      : NEGOTIATION_CONTINUES;
+	return admission->stage == ISCSI_STAGE_FULL_FEATURE ? ADMISSION_COMPLETE
+							    : ADMISSION_CONTINUES;
 }
