@@ -14,7 +14,7 @@ struct copy_side {
 	const char *operand;
 	bool is_lun;
 	struct own_disk own;
-	struct store *store;
+	struct medium *medium;
 };
 
 struct copy {
@@ -23,7 +23,7 @@ struct copy {
 	struct copy_side source;
 	struct copy_side destination;
 	struct transfer transfer;
-	uint64_t length; /* --length, or STORE_UNBOUNDED */
+	uint64_t length; /* --length, or MEDIUM_UNBOUNDED */
 	bool will_flush;
 	uint64_t elapsed_ns;
 };
@@ -55,7 +55,7 @@ static int read_arguments(struct copy *copy, struct fault *fault)
 	uint64_t offset;
 	int error = invocation_size(invocation, "offset", &offset, fault);
 
-	copy->length = STORE_UNBOUNDED;
+	copy->length = MEDIUM_UNBOUNDED;
 	copy->transfer.verify = invocation_flag(invocation, "verify");
 	copy->transfer.show_progress =
 		invocation_flag(invocation, "progress") ||
@@ -82,9 +82,9 @@ static int open_lun(struct copy *copy, struct copy_side *side, enum disk_use use
 	if (!error)
 		error = own_disk_range(&side->own, copy->invocation, &offset, room, fault);
 	if (!error)
-		error = lun_store_new(side->own.disk, side->own.url, &side->store, fault);
+		error = lun_medium_new(side->own.disk, side->own.url, &side->medium, fault);
 	if (!error)
-		side->store->start = offset;
+		side->medium->start = offset;
 	return error;
 }
 
@@ -97,24 +97,24 @@ static int open_source(struct copy *copy, struct fault *fault)
 
 	if (side->is_lun)
 		return open_lun(copy, side, USE_READ, &transfer->length, fault);
-	error = file_store_open_source(side->operand, &side->store, fault);
+	error = file_medium_open_source(side->operand, &side->medium, fault);
 	if (error)
 		return error;
 	transfer->length = copy->length;
-	if (side->store->is_stream) {
-		transfer->until_end = copy->length == STORE_UNBOUNDED;
+	if (side->medium->is_stream) {
+		transfer->until_end = copy->length == MEDIUM_UNBOUNDED;
 		return 0;
 	}
-	available = side->store->size - MIN(side->store->start, side->store->size);
-	if (copy->length == STORE_UNBOUNDED)
+	available = side->medium->size - MIN(side->medium->start, side->medium->size);
+	if (copy->length == MEDIUM_UNBOUNDED)
 		transfer->length = available;
 	if (transfer->length > available)
 		return fault_set(fault, FAULT_USAGE,
 				 "--length %" PRIu64 " is too long: %s has %" PRIu64 " bytes",
-				 transfer->length, side->store->name, available);
+				 transfer->length, side->medium->name, available);
 	if (available == 0)
 		return fault_set(fault, FAULT_USAGE, "%s is empty; check the program that made it",
-				 side->store->name);
+				 side->medium->name);
 	return 0;
 }
 
@@ -128,21 +128,21 @@ static int open_destination(struct copy *copy, struct fault *fault)
 	if (side->is_lun)
 		error = open_lun(copy, side, USE_OVERWRITE, &room, fault);
 	else
-		error = file_store_open_destination(side->operand, transfer->verify,
-						    copy->will_flush, &side->store, fault);
+		error = file_medium_open_destination(side->operand, transfer->verify,
+						     copy->will_flush, &side->medium, fault);
 	if (error)
 		return error;
 	if (side->is_lun && copy->source.is_lun && own_disk_is_same(&copy->source.own, &side->own))
 		return fault_set(fault, FAULT_USAGE, "%s and %s are the same disk",
 				 copy->source.own.url, side->own.url);
-	room = side->store->size - side->store->start;
+	room = side->medium->size - side->medium->start;
 	if (transfer->until_end)
 		transfer->length = room;
 	if (transfer->length > room)
 		return fault_set(fault, FAULT_USAGE,
 				 "%s is too small: it has room for %" PRIu64 " bytes of %" PRIu64
 				 "; nothing was written, so grow it, or pass --length",
-				 side->store->name, room, transfer->length);
+				 side->medium->name, room, transfer->length);
 	return 0;
 }
 
@@ -155,8 +155,8 @@ static int open_and_transfer(struct copy *copy, struct fault *fault)
 		error = open_destination(copy, fault);
 	if (error)
 		return error;
-	copy->transfer.source = copy->source.store;
-	copy->transfer.destination = copy->destination.store;
+	copy->transfer.source = copy->source.medium;
+	copy->transfer.destination = copy->destination.medium;
 	wakeup_catch_signals();
 	started_ns = monotonic_ns();
 	error = transfer_run(&copy->transfer, fault);
@@ -173,8 +173,8 @@ static int perform(struct copy *copy, struct fault *fault)
 	if (error)
 		return error;
 	error = open_and_transfer(copy, fault);
-	store_free(copy->source.store);
-	store_free(copy->destination.store);
+	medium_free(copy->source.medium);
+	medium_free(copy->destination.medium);
 	own_disk_close(&copy->destination.own);
 	own_disk_close(&copy->source.own);
 	engine_free(copy->engine);

@@ -125,22 +125,31 @@ static int open_disk(struct own_disk *own, struct engine *engine, struct fault *
 	return 0;
 }
 
-/*
- * A host has one reservation key, so reserving a LUN that the daemon holds would succeed, and
- * closing it would then drop the daemon's reservation. Look first, with a login that takes none.
- */
-static int check_before_reserving(struct own_disk *own, struct engine *engine, enum disk_use use,
-				  struct fault *fault)
+static bool reserves(const struct disk_options *options)
+{
+	return options->exclusive || options->exclusive_if_supported;
+}
+
+static void reserve_nothing(struct disk_options *options)
+{
+	options->exclusive = options->exclusive_if_supported = options->preempt = false;
+}
+
+int own_disk_check(struct own_disk *own, struct engine *engine, enum disk_use use,
+		   struct fault *fault)
 {
 	struct disk_options *options = &own->options.disk;
 	struct disk_options wanted = *options;
 	int error;
 
-	options->exclusive = options->exclusive_if_supported = options->preempt = false;
-	options->read_only = true;
+	reserve_nothing(options);
+	options->read_only |= reserves(&wanted);
 	error = open_disk(own, engine, fault);
 	if (!error)
-		error = check_daemon(own, use == USE_READ ? USE_WRITE : use, fault);
+		error = check_daemon(own, use == USE_READ && reserves(&wanted) ? USE_WRITE : use,
+				     fault);
+	if (!error && !own->info.read_only)
+		error = check_reservation(own, fault);
 	own_disk_close(own);
 	wanted.lun = options->lun;
 	*options = wanted;
@@ -151,7 +160,6 @@ int own_disk_open(struct own_disk *own, struct engine *engine, enum disk_use use
 		  struct fault *fault)
 {
 	struct disk_options *options = &own->options.disk;
-	bool reserves;
 	int error = 0;
 
 	if (use != USE_READ && options->read_only)
@@ -160,20 +168,22 @@ int own_disk_open(struct own_disk *own, struct engine *engine, enum disk_use use
 			"the LUN is to be written, but read-only is set; pass --no-read-only");
 	options->read_only = use == USE_READ;
 	if (use == USE_READ)
-		options->exclusive = options->exclusive_if_supported = options->preempt = false;
-	reserves = options->exclusive || options->exclusive_if_supported;
-	if (reserves)
-		error = check_before_reserving(own, engine, use, fault);
+		reserve_nothing(options);
+	/*
+	 * A host has one key, so reserving a LUN that the daemon holds would succeed, and closing
+	 * it would then drop the daemon's reservation.
+	 */
+	if (reserves(options))
+		error = own_disk_check(own, engine, use, fault);
 	if (!error)
 		error = open_disk(own, engine, fault);
-	if (error)
-		return error;
-	if (use == USE_OVERWRITE && own->info.read_only)
-		return fault_set(fault, FAULT_IO,
-				 "%s is write-protected; make it writable on the target", own->url);
-	if (!reserves)
-		error = check_daemon(own, own->info.read_only ? USE_READ : use, fault);
-	if (!error && !own->info.read_only)
+	if (!error && use != USE_READ && own->info.read_only)
+		error = fault_set(fault, FAULT_IO,
+				  "%s is write-protected; make it writable on the target",
+				  own->url);
+	if (!error && !reserves(options))
+		error = check_daemon(own, use, fault);
+	if (!error && use != USE_READ)
 		error = check_reservation(own, fault);
 	return error;
 }

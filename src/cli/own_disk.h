@@ -20,6 +20,9 @@ struct own_disk {
 /* Fills in @options, so that the caller can check or change them before anything is sent. */
 int own_disk_prepare(struct own_disk *own, const struct invocation *invocation, const char *url,
 		     struct fault *fault);
+/* Settles the LUN, and refuses one that is in use, with a login that it ends again. */
+int own_disk_check(struct own_disk *own, struct engine *engine, enum disk_use use,
+		   struct fault *fault);
 /* Call own_disk_close() whether or not it succeeds. */
 int own_disk_open(struct own_disk *own, struct engine *engine, enum disk_use use,
 		  struct fault *fault);

@@ -6,9 +6,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "child.h"
+#include "daemon/attachment.h"
 #include "own_disk.h"
 
 /* The shell's statuses. */
@@ -16,86 +18,55 @@
 #define STATUS_NOT_FOUND 127
 #define STATUS_SIGNALLED 128
 
-#define FLUSH_LIMIT_MS 120000U
+#define FLUSH_LIMIT_MS 10000U
+#define RUNTIME_DIRECTORY_MODE 0755
 /* Asked to stop with no path to the target, we wait this long before failing the child's I/O. */
 #define STOP_GRACE_NS (2 * NS_PER_SECOND)
 
 struct run {
 	const struct invocation *invocation;
+	struct engine *engine;
 	struct own_disk own;
-	struct frontend *frontend;
-	char identifier[32];
-	char made_directory[PATH_MAX];
+	struct attachment *attachment;
+	bool chose_directory;
 	sigset_t awaited;
 	sigset_t blocked_before;
 	uint64_t give_up_ns;
 };
 
-static int start_frontend(struct run *run, const char *location, struct fault *fault)
+static int attach(struct run *run, struct fault *fault)
 {
-	static const struct frontend_ops *const kinds[] = {
-		[FRONTEND_NBD] = &frontend_nbd_device,
-		[FRONTEND_UBLK] = &frontend_ublk_device,
-		[FRONTEND_FUSE] = &frontend_fuse_file,
-		[FRONTEND_SOCKET] = &frontend_nbd_socket,
-	};
-	const struct attach_options *options = &run->own.options;
-	struct frontend_config config = {
-		.name = options->name,
-		.identifier = run->identifier,
-		.location = location,
-		.queues = disk_queues(run->own.disk),
-		.queue_count = disk_queue_count(run->own.disk),
-		.info = run->own.info,
-		.owner = options->owner,
-		.group = options->group,
-		.mode = options->mode,
-	};
-
-	return kinds[options->frontend]->start(&config, &run->frontend, fault);
-}
-
-/* Backup programs find their last snapshot by path, so it changes only if it has to. */
-static int start_default_file(struct run *run, struct fault *fault)
-{
+	struct attach_options *options = &run->own.options;
 	const char *runtime = run->invocation->directories.runtime;
 	int error;
 
-	run->own.options.frontend = FRONTEND_FUSE;
-	text_format(run->made_directory, sizeof(run->made_directory), "%s/files", runtime);
-	error = start_frontend(run, run->made_directory, fault);
-	if (!error || fault->kind != FAULT_IN_USE)
+	run->chose_directory =
+		options->frontend == FRONTEND_NBD && !attach_options_given(options, "nbd");
+	if (run->chose_directory) {
+		error = file_make_directory(runtime, RUNTIME_DIRECTORY_MODE, fault);
+		if (error)
+			return error;
+		options->frontend = FRONTEND_FUSE;
+		text_format(options->location, sizeof(options->location), "%s/files", runtime);
+	}
+	error = attachment_open(run->engine, options, NULL, &run->attachment, fault);
+	if (!error || !run->chose_directory || fault->kind != FAULT_IN_USE)
 		return error;
-	text_format(run->made_directory, sizeof(run->made_directory), "%s/files-%d", runtime,
-		    getpid());
-	return start_frontend(run, run->made_directory, fault);
+	/* Backup programs find their last snapshot by path, so it changes only when it is taken. */
+	text_format(options->location, sizeof(options->location), "%s/files-%d", runtime, getpid());
+	return attachment_open(run->engine, options, NULL, &run->attachment, fault);
 }
 
-static int attach(struct run *run, struct fault *fault)
-{
-	const struct attach_options *options = &run->own.options;
-
-	text_format(run->identifier, sizeof(run->identifier), "run-%08x%08x", arc4random(),
-		    arc4random());
-	if (options->frontend == FRONTEND_NBD && !attach_options_given(options, "nbd"))
-		return start_default_file(run, fault);
-	return start_frontend(run, options->location, fault);
-}
-
-static void follow_disk(struct run *run)
+/* No signal ends a process that waits for I/O, so the I/O has to end first. */
+static void abandon_if_stuck(struct run *run)
 {
 	struct volume_status status;
-	struct fault fault;
 
-	disk_get_status(run->own.disk, &status);
-	/* No signal ends a process that waits for I/O, so the I/O has to end first. */
-	if (status.state == VOLUME_WAITING && monotonic_ns() >= run->give_up_ns)
-		disk_abandon(run->own.disk);
-	if (status.info.size_bytes <= run->own.info.size_bytes)
+	if (monotonic_ns() < run->give_up_ns)
 		return;
-	run->own.info = status.info;
-	if (run->frontend->ops->resize(run->frontend, status.info.size_bytes, &fault) < 0)
-		log_warning(run->own.options.name, "%s", fault.text);
+	disk_get_status(attachment_disk(run->attachment), &status);
+	if (status.state == VOLUME_WAITING)
+		disk_abandon(attachment_disk(run->attachment));
 }
 
 static int wait_for_child(struct run *run, pid_t child)
@@ -114,7 +85,7 @@ static int wait_for_child(struct run *run, pid_t child)
 			    run->give_up_ns == SCHEDULER_NEVER)
 				run->give_up_ns = monotonic_ns() + STOP_GRACE_NS;
 		}
-		follow_disk(run);
+		abandon_if_stuck(run);
 	}
 	return WIFEXITED(status) ? WEXITSTATUS(status) : STATUS_SIGNALLED + WTERMSIG(status);
 }
@@ -124,7 +95,8 @@ static int run_child(struct run *run)
 	char **words = run->invocation->child;
 	char shown[URL_SHOWN_SIZE];
 	pid_t child;
-	int error = child_start(words, run->frontend->path, &run->blocked_before, &child);
+	int error =
+		child_start(words, attachment_path(run->attachment), &run->blocked_before, &child);
 
 	if (!error)
 		return wait_for_child(run, child);
@@ -132,31 +104,30 @@ static int run_child(struct run *run)
 	return error == -ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
 }
 
+/* What the command left running is its own affair, but losing what it wrote is ours. */
 static int detach(struct run *run, struct fault *fault)
 {
-	struct frontend *frontend = run->frontend;
-	bool stopping = run->give_up_ns != SCHEDULER_NEVER;
+	struct disk *disk = attachment_disk(run->attachment);
+	bool hurried = run->give_up_ns != SCHEDULER_NEVER;
+	int error = attachment_quiesce(run->attachment,
+				       hurried ? ATTACHMENT_HURRIED : ATTACHMENT_PATIENT, fault);
 	struct volume_stats stats;
-	struct fault holder;
 
-	/* This also writes out what the kernel has cached for a block device. */
-	if (frontend->ops->claim(frontend, &holder) < 0)
+	if (error && fault->kind == FAULT_IN_USE) {
 		log_warning(NULL, "detaching all the same, as the command has ended: %s",
-			    holder.text);
-	disk_get_stats(run->own.disk, &stats);
+			    fault->text);
+		error = run->own.options.disk.read_only ? 0
+							: disk_flush(disk, FLUSH_LIMIT_MS, fault);
+	}
+	disk_get_stats(disk, &stats);
 	if (stats.errors)
 		log_warning(run->own.url, "%" PRIu64 " requests failed", stats.errors);
-	frontend->ops->stop(frontend, FRONTEND_REMOVE);
-	if (*run->made_directory)
-		rmdir(run->made_directory);
-	disk_get_stats(run->own.disk, &stats);
-	if (!stats.writes && !stats.zeroes && !stats.trims)
+	attachment_close(run->attachment);
+	if (run->chose_directory)
+		rmdir(run->own.options.location);
+	if (!error || stats.writes + stats.zeroes + stats.trims == 0)
 		return 0;
-	if (disk_flush(run->own.disk, stopping ? STOP_GRACE_NS / NS_PER_MS : FLUSH_LIMIT_MS,
-		       fault) < 0)
-		return fault_prefix(fault, "what was written to %s may not be stable",
-				    run->own.url);
-	return 0;
+	return fault_prefix(fault, "what was written to %s may not be stable", run->own.url);
 }
 
 /* From here on no signal but SIGKILL can keep us from detaching. */
@@ -193,19 +164,17 @@ static int serve_child(struct run *run, struct fault *fault)
 static int run_command(struct invocation *invocation, struct fault *fault)
 {
 	struct run run = { .invocation = invocation, .give_up_ns = SCHEDULER_NEVER };
-	struct engine *engine;
 	int result = own_disk_prepare(&run.own, invocation, invocation->operands[0], fault);
 
 	if (result == 0)
-		result = engine_new(NULL, &engine, fault);
+		result = engine_new(NULL, &run.engine, fault);
 	if (result < 0)
 		return result;
-	result = own_disk_open(&run.own, engine,
-			       run.own.options.disk.read_only ? USE_READ : USE_WRITE, fault);
+	result = own_disk_check(&run.own, run.engine,
+				run.own.options.disk.read_only ? USE_READ : USE_WRITE, fault);
 	if (result == 0)
 		result = serve_child(&run, fault);
-	own_disk_close(&run.own);
-	engine_free(engine);
+	engine_free(run.engine);
 	return result;
 }
 

@@ -24,12 +24,12 @@ struct piece {
 	uint64_t position;
 	uint64_t length;
 	uint8_t *data[SIDES]; /* NULL for a hole */
-	struct store_io io[SIDES];
+	struct medium_io io[SIDES];
 };
 
 /* What is known of one side's holes, from the next piece on. */
 struct hole_map {
-	struct store_io io;
+	struct medium_io io;
 	struct volume_extent extents[MAP_EXTENTS];
 	bool asked;
 	uint32_t next;
@@ -40,9 +40,9 @@ struct hole_map {
 
 struct pipeline {
 	struct pass *pass;
-	struct store *sides[SIDES];
+	struct medium *sides[SIDES];
 	struct hole_map maps[SIDES];
-	struct piece pieces[STORE_SLOTS_MAX];
+	struct piece pieces[MEDIUM_SLOTS_MAX];
 	/* Counts of pieces: retired <= delivered <= started. */
 	uint64_t started, delivered, retired;
 	uint64_t position; /* of the next piece */
@@ -50,7 +50,7 @@ struct pipeline {
 	uint64_t now_ns;
 	uint64_t paced_ns; /* no piece starts before this */
 	struct progress progress;
-	struct store_io flush;
+	struct medium_io flush;
 	int error;
 	struct fault *fault;
 };
@@ -67,11 +67,11 @@ static bool piece_is_busy(const struct piece *piece)
 	return piece->io[SOURCE].busy || piece->io[DESTINATION].busy;
 }
 
-static void start_io(struct store *store, struct store_io *io, struct volume_request request)
+static void start_io(struct medium *medium, struct medium_io *io, struct volume_request request)
 {
-	io->store = store;
+	io->medium = medium;
 	io->request = request;
-	store->ops->start(store, io);
+	medium->ops->start(medium, io);
 }
 
 static void notice_signal(struct pipeline *line)
@@ -81,7 +81,7 @@ static void notice_signal(struct pipeline *line)
 					sigabbrev_np(wakeup_signal()));
 }
 
-static bool has_failed(struct pipeline *line, const struct store_io *io)
+static bool has_failed(struct pipeline *line, const struct medium_io *io)
 {
 	const char *action = io->request.op == VOLUME_READ ? "read" : "write";
 
@@ -89,9 +89,9 @@ static bool has_failed(struct pipeline *line, const struct store_io *io)
 		return false;
 	notice_signal(line);
 	if (!line->error) {
-		line->error =
-			fault_set(line->fault, FAULT_IO, "cannot %s %s: ", action, io->store->name);
-		io->store->ops->explain(io->store, io->request.error, line->fault);
+		line->error = fault_set(line->fault, FAULT_IO, "cannot %s %s: ", action,
+					io->medium->name);
+		io->medium->ops->explain(io->medium, io->request.error, line->fault);
 	}
 	return true;
 }
@@ -99,7 +99,7 @@ static bool has_failed(struct pipeline *line, const struct store_io *io)
 /* Returns false while it waits for the extent that holds the next piece. */
 static bool advance_map(struct pipeline *line, enum side side)
 {
-	struct store *store = line->sides[side];
+	struct medium *medium = line->sides[side];
 	struct hole_map *map = &line->maps[side];
 
 	while (map->end <= line->position) {
@@ -114,14 +114,14 @@ static bool advance_map(struct pipeline *line, enum side side)
 			map->is_hole = map->extents[map->next].is_hole;
 			map->end += MIN(map->extents[map->next].length, line->end - map->end);
 			map->next++;
-		} else if (!store->can_map_holes || map->io.request.error) {
+		} else if (!medium->can_map_holes || map->io.request.error) {
 			map->is_hole = false;
 			map->end = line->end;
 		} else {
 			map->asked = true;
-			start_io(store, &map->io,
+			start_io(medium, &map->io,
 				 (struct volume_request){ .op = VOLUME_MAP,
-							  .offset = store->start + map->end,
+							  .offset = medium->start + map->end,
 							  .length = line->end - map->end,
 							  .extents = map->extents,
 							  .extent_capacity = MAP_EXTENTS });
@@ -132,19 +132,19 @@ static bool advance_map(struct pipeline *line, enum side side)
 
 static void start_read(struct pipeline *line, struct piece *piece, enum side side)
 {
-	struct store *store = line->sides[side];
-	uint64_t offset = store->start + piece->position;
-	uint64_t skew = offset % store->block_size;
+	struct medium *medium = line->sides[side];
+	uint64_t offset = medium->start + piece->position;
+	uint64_t skew = offset % medium->block_size;
 	/* A file is read straight into the memory that the LUN is written from. */
-	bool borrows = line->pass->kind == PASS_COPY && !store->is_lun;
+	bool borrows = line->pass->kind == PASS_COPY && !medium->is_lun;
 	uint8_t *buffer = line->sides[borrows ? DESTINATION : side]->buffers[piece - line->pieces];
 
 	piece->data[side] = buffer + skew;
-	start_io(store, &piece->io[side],
+	start_io(medium, &piece->io[side],
 		 (struct volume_request){
 			 .op = VOLUME_READ,
 			 .offset = offset - skew,
-			 .length = roundup(skew + piece->length, store->block_size),
+			 .length = roundup(skew + piece->length, medium->block_size),
 			 .buffer = buffer,
 		 });
 }
@@ -159,7 +159,7 @@ static bool skips_holes(const struct pass *pass)
 static uint64_t next_length(const struct pipeline *line, bool has_data)
 {
 	const struct pass *pass = line->pass;
-	const struct store *lun = line->sides[pass->source->is_lun ? SOURCE : DESTINATION];
+	const struct medium *lun = line->sides[pass->source->is_lun ? SOURCE : DESTINATION];
 	uint64_t unit = !has_data && skips_holes(pass) ? FAST_HOLE_BYTES : pass->piece_bytes;
 	uint64_t length = unit - (lun->start + line->position) % unit;
 
@@ -222,7 +222,7 @@ static void add_to_checksum(struct pass *pass, const struct piece *piece)
 
 static void start_write(struct pipeline *line, struct piece *piece)
 {
-	struct store *destination = line->sides[DESTINATION];
+	struct medium *destination = line->sides[DESTINATION];
 	struct volume_request request = {
 		.op = VOLUME_WRITE,
 		.offset = destination->start + piece->position,
@@ -348,10 +348,10 @@ static void wait_until_idle(struct pipeline *line)
 
 static void finish_destination(struct pipeline *line)
 {
-	struct store *destination = line->sides[DESTINATION];
+	struct medium *destination = line->sides[DESTINATION];
 	uint64_t end = destination->start + line->pass->done_bytes;
 
-	line->flush.store = destination;
+	line->flush.medium = destination;
 	line->flush.request.op = VOLUME_FLUSH;
 	if (destination->ops->end)
 		line->flush.request.error = destination->ops->end(destination, end);

@@ -12,8 +12,8 @@ enum pass_kind {
 
 struct pass {
 	enum pass_kind kind;
-	struct store *source;
-	struct store *destination;
+	struct medium *source;
+	struct medium *destination;
 	uint64_t length;
 	bool until_end;
 	uint32_t piece_bytes; /* each buffer holds a block more */

@@ -14,8 +14,8 @@
 
 static int get_buffers(struct pass *pass, struct fault *fault)
 {
-	struct store *source = pass->source;
-	struct store *destination = pass->destination;
+	struct medium *source = pass->source;
+	struct medium *destination = pass->destination;
 	size_t margin = MAX(source->block_size, destination->block_size);
 	size_t memory = MIN(source->max_buffer_bytes, destination->max_buffer_bytes);
 	size_t largest = MIN(source->max_request_bytes, destination->max_request_bytes) - margin;
@@ -44,7 +44,7 @@ static uint64_t offset_reached(const struct pass *pass)
 static int refuse_more_input(const struct pass *pass, struct fault *fault)
 {
 	uint8_t byte;
-	struct store_io io = { .request = { .op = VOLUME_READ, .length = 1, .buffer = &byte } };
+	struct medium_io io = { .request = { .op = VOLUME_READ, .length = 1, .buffer = &byte } };
 
 	pass->source->ops->start(pass->source, &io);
 	if (io.request.error)
@@ -97,7 +97,7 @@ static int verify(const struct pass *copied, struct fault *fault)
 
 int transfer_run(struct transfer *transfer, struct fault *fault)
 {
-	struct store *destination = transfer->destination;
+	struct medium *destination = transfer->destination;
 	struct pass pass = {
 		.kind = PASS_COPY,
 		.source = transfer->source,

@@ -1,11 +1,11 @@
-/* Copies a range from one store to another, and checks the result. Blocks the main thread. */
+/* Copies a range from one medium to another, and checks the result. Blocks the main thread. */
 #pragma once
 
-#include "store.h"
+#include "medium.h"
 
 struct transfer {
-	struct store *source;
-	struct store *destination;
+	struct medium *source;
+	struct medium *destination;
 	uint64_t length;
 	bool until_end;		   /* the source is a stream, which may end before @length */
 	uint64_t bytes_per_second; /* 0 for no limit */

@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 #include "input/url.h"
-#include "store.h"
+#include "medium.h"
 #include "wakeup.h"
 
 #define HOLE_BYTES 4096U
@@ -16,8 +16,8 @@
 /* Writing back as we go keeps the final flush short, and the host's dirty pages few. */
 #define WRITEBACK_BYTES (16 * MIB)
 
-struct file_store {
-	struct store store;
+struct file_medium {
+	struct medium medium;
 	int fd;
 	bool is_standard;
 	bool is_regular;
@@ -27,12 +27,12 @@ struct file_store {
 	char name[URL_SHOWN_SIZE];
 };
 
-static struct file_store *file_of(struct store *store)
+static struct file_medium *file_of(struct medium *medium)
 {
-	return container_of(store, struct file_store, store);
+	return container_of(medium, struct file_medium, medium);
 }
 
-static int read_fully(struct file_store *file, struct volume_request *request)
+static int read_fully(struct file_medium *file, struct volume_request *request)
 {
 	uint8_t *data = request->buffer;
 	size_t done = 0;
@@ -43,7 +43,7 @@ static int read_fully(struct file_store *file, struct volume_request *request)
 
 		if (wakeup_signal())
 			return -EINTR;
-		if (file->store.is_stream)
+		if (file->medium.is_stream)
 			count = read(file->fd, data + done, left);
 		else
 			count = pread(file->fd, data + done, left, (off_t)(request->offset + done));
@@ -57,7 +57,8 @@ static int read_fully(struct file_store *file, struct volume_request *request)
 	return 0;
 }
 
-static int write_fully(struct file_store *file, const uint8_t *data, size_t length, uint64_t offset)
+static int write_fully(struct file_medium *file, const uint8_t *data, size_t length,
+		       uint64_t offset)
 {
 	size_t done = 0;
 
@@ -66,7 +67,7 @@ static int write_fully(struct file_store *file, const uint8_t *data, size_t leng
 
 		if (wakeup_signal())
 			return -EINTR;
-		if (file->store.is_stream)
+		if (file->medium.is_stream)
 			count = write(file->fd, data + done, length - done);
 		else
 			count = pwrite(file->fd, data + done, length - done,
@@ -78,7 +79,7 @@ static int write_fully(struct file_store *file, const uint8_t *data, size_t leng
 	return 0;
 }
 
-static int write_all_but_zeros(struct file_store *file, const uint8_t *data, size_t length,
+static int write_all_but_zeros(struct file_medium *file, const uint8_t *data, size_t length,
 			       uint64_t offset)
 {
 	size_t run = 0; /* where the bytes still to be written begin */
@@ -98,13 +99,13 @@ static int write_all_but_zeros(struct file_store *file, const uint8_t *data, siz
 	return write_fully(file, data + run, length - run, offset + run);
 }
 
-static int write_data(struct file_store *file, const struct volume_request *request)
+static int write_data(struct file_medium *file, const struct volume_request *request)
 {
 	uint64_t end = request->offset + request->length;
 	int error = (file->is_blank ? write_all_but_zeros : write_fully)(
 		file, request->buffer, request->length, request->offset);
 
-	if (file->will_flush && !file->store.is_stream &&
+	if (file->will_flush && !file->medium.is_stream &&
 	    end - file->written_back >= WRITEBACK_BYTES) {
 		sync_file_range(file->fd, (off_t)file->written_back,
 				(off_t)(end - file->written_back), SYNC_FILE_RANGE_WRITE);
@@ -113,14 +114,14 @@ static int write_data(struct file_store *file, const struct volume_request *requ
 	return error;
 }
 
-static int write_zeros(struct file_store *file, uint64_t offset, uint64_t length)
+static int write_zeros(struct file_medium *file, uint64_t offset, uint64_t length)
 {
 	static uint8_t zeros[PIPE_BYTES]; /* not const, which would put them in the program */
 	int error = 0;
 
 	if (file->is_blank)
 		return 0;
-	if (!file->store.is_stream &&
+	if (!file->medium.is_stream &&
 	    fallocate(file->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
 		      (off_t)length) == 0)
 		return 0;
@@ -129,7 +130,7 @@ static int write_zeros(struct file_store *file, uint64_t offset, uint64_t length
 	return error;
 }
 
-static int map_extent(struct file_store *file, struct volume_request *request)
+static int map_extent(struct file_medium *file, struct volume_request *request)
 {
 	off_t offset = (off_t)request->offset;
 	off_t next = lseek(file->fd, offset, SEEK_DATA);
@@ -147,9 +148,9 @@ static int map_extent(struct file_store *file, struct volume_request *request)
 	return 0;
 }
 
-static int flush(struct file_store *file)
+static int flush(struct file_medium *file)
 {
-	if (file->store.is_stream || !file->will_flush)
+	if (file->medium.is_stream || !file->will_flush)
 		return 0;
 	if (fsync(file->fd) < 0)
 		return -errno;
@@ -158,10 +159,10 @@ static int flush(struct file_store *file)
 	return 0;
 }
 
-static void file_start(struct store *store, struct store_io *io)
+static void file_start(struct medium *medium, struct medium_io *io)
 {
 	struct volume_request *request = &io->request;
-	struct file_store *file = file_of(store);
+	struct file_medium *file = file_of(medium);
 
 	switch (request->op) {
 	case VOLUME_READ:
@@ -184,15 +185,15 @@ static void file_start(struct store *store, struct store_io *io)
 }
 
 /* They are touched only to verify, so otherwise they take no memory. */
-static void file_get_buffers(struct store *store, unsigned int count, size_t bytes)
+static void file_get_buffers(struct medium *medium, unsigned int count, size_t bytes)
 {
-	while (store->slot_count < count && (store->buffers[store->slot_count] = malloc(bytes)))
-		store->slot_count++;
+	while (medium->slot_count < count && (medium->buffers[medium->slot_count] = malloc(bytes)))
+		medium->slot_count++;
 }
 
-static int file_begin(struct store *store, uint64_t length, struct fault *fault)
+static int file_begin(struct medium *medium, uint64_t length, struct fault *fault)
 {
-	struct file_store *file = file_of(store);
+	struct file_medium *file = file_of(medium);
 	off_t size;
 
 	if (!file->is_regular || file->is_standard)
@@ -211,34 +212,34 @@ static int file_begin(struct store *store, uint64_t length, struct fault *fault)
 }
 
 /* The file gets its full length only now, so that part of a copy cannot pass for all of it. */
-static int file_end(struct store *store, uint64_t offset)
+static int file_end(struct medium *medium, uint64_t offset)
 {
-	struct file_store *file = file_of(store);
+	struct file_medium *file = file_of(medium);
 
 	if (file->is_blank && ftruncate(file->fd, (off_t)offset) < 0)
 		return -errno;
-	if (!store->is_stream)
+	if (!medium->is_stream)
 		lseek(file->fd, (off_t)offset, SEEK_SET);
 	return 0;
 }
 
-static void file_explain(struct store *store, int error, struct fault *fault)
+static void file_explain(struct medium *medium, int error, struct fault *fault)
 {
 	fault_append(fault, "%s", error == -EPIPE ? "its reader has gone" : strerror(-error));
 }
 
-static void file_free(struct store *store)
+static void file_free(struct medium *medium)
 {
-	struct file_store *file = file_of(store);
+	struct file_medium *file = file_of(medium);
 
-	for (unsigned int i = 0; i < store->slot_count; i++)
-		free(store->buffers[i]);
+	for (unsigned int i = 0; i < medium->slot_count; i++)
+		free(medium->buffers[i]);
 	if (!file->is_standard && file->fd >= 0)
 		close(file->fd);
 	free(file);
 }
 
-static const struct store_ops file_ops = {
+static const struct medium_ops file_ops = {
 	.start = file_start,
 	.get_buffers = file_get_buffers,
 	.begin = file_begin,
@@ -247,9 +248,9 @@ static const struct store_ops file_ops = {
 	.free = file_free,
 };
 
-static int describe(struct file_store *file, bool writing, struct fault *fault)
+static int describe(struct file_medium *file, bool writing, struct fault *fault)
 {
-	struct store *store = &file->store;
+	struct medium *medium = &file->medium;
 	struct stat status;
 
 	if (file->fd < 0 && errno == EBUSY)
@@ -263,37 +264,37 @@ static int describe(struct file_store *file, bool writing, struct fault *fault)
 		return fault_set(fault, FAULT_USAGE, "%s is a terminal; use a pipe or a file",
 				 file->name);
 	file->is_regular = S_ISREG(status.st_mode);
-	store->is_stream = (!file->is_regular && !S_ISBLK(status.st_mode)) ||
-			   (writing && (fcntl(file->fd, F_GETFL) & O_APPEND));
-	if (store->is_stream) {
+	medium->is_stream = (!file->is_regular && !S_ISBLK(status.st_mode)) ||
+			    (writing && (fcntl(file->fd, F_GETFL) & O_APPEND));
+	if (medium->is_stream) {
 		fcntl(file->fd, F_SETPIPE_SZ, (int)PIPE_BYTES);
 		return 0;
 	}
-	store->start = file->written_back = (uint64_t)lseek(file->fd, 0, SEEK_CUR);
-	store->size = (uint64_t)lseek(file->fd, 0, SEEK_END);
-	lseek(file->fd, (off_t)store->start, SEEK_SET);
-	store->can_reread = true;
-	store->can_map_holes = file->is_regular;
-	store->can_zero_fast = file->is_regular;
+	medium->start = file->written_back = (uint64_t)lseek(file->fd, 0, SEEK_CUR);
+	medium->size = (uint64_t)lseek(file->fd, 0, SEEK_END);
+	lseek(file->fd, (off_t)medium->start, SEEK_SET);
+	medium->can_reread = true;
+	medium->can_map_holes = file->is_regular;
+	medium->can_zero_fast = file->is_regular;
 	if (writing && file->is_regular) {
-		file->is_blank = store->start >= store->size;
-		store->size = STORE_UNBOUNDED;
+		file->is_blank = medium->start >= medium->size;
+		medium->size = MEDIUM_UNBOUNDED;
 	}
 	return 0;
 }
 
-static int open_file(const char *path, int flags, struct store **store, struct fault *fault)
+static int open_file(const char *path, int flags, struct medium **medium, struct fault *fault)
 {
-	struct file_store *file = calloc(1, sizeof(*file));
+	struct file_medium *file = calloc(1, sizeof(*file));
 	bool writing = (flags & O_ACCMODE) != O_RDONLY;
 	int error;
 
 	if (!file)
 		return fault_out_of_memory(fault);
-	file->store = (struct store){
+	file->medium = (struct medium){
 		.ops = &file_ops,
 		.name = file->name,
-		.size = STORE_UNBOUNDED,
+		.size = MEDIUM_UNBOUNDED,
 		.block_size = 1,
 		.max_request_bytes = UINT32_MAX,
 		.max_buffer_bytes = SIZE_MAX,
@@ -308,19 +309,19 @@ static int open_file(const char *path, int flags, struct store **store, struct f
 	}
 	error = describe(file, writing, fault);
 	if (error)
-		file_free(&file->store);
+		file_free(&file->medium);
 	else
-		*store = &file->store;
+		*medium = &file->medium;
 	return error;
 }
 
-int file_store_open_source(const char *path, struct store **store, struct fault *fault)
+int file_medium_open_source(const char *path, struct medium **medium, struct fault *fault)
 {
-	return open_file(path, O_RDONLY, store, fault);
+	return open_file(path, O_RDONLY, medium, fault);
 }
 
-int file_store_open_destination(const char *path, bool will_verify, bool will_flush,
-				struct store **store, struct fault *fault)
+int file_medium_open_destination(const char *path, bool will_verify, bool will_flush,
+				 struct medium **medium, struct fault *fault)
 {
 	struct stat status;
 	bool exists = stat(path, &status) == 0;
@@ -335,10 +336,10 @@ int file_store_open_destination(const char *path, bool will_verify, bool will_fl
 	error = open_file(path,
 			  (will_verify && can_reread ? O_RDWR : O_WRONLY) |
 				  (is_device ? O_EXCL : O_CREAT),
-			  store, fault);
+			  medium, fault);
 	if (error)
 		return error;
-	file_of(*store)->will_flush = will_flush;
-	(*store)->can_reread = (*store)->can_reread && !file_of(*store)->is_standard;
+	file_of(*medium)->will_flush = will_flush;
+	(*medium)->can_reread = (*medium)->can_reread && !file_of(*medium)->is_standard;
 	return 0;
 }

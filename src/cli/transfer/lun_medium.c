@@ -3,95 +3,95 @@
 #include <stdlib.h>
 
 #include "../own_disk.h"
-#include "store.h"
+#include "medium.h"
 #include "wakeup.h"
 
-struct lun_store {
-	struct store store;
+struct lun_medium {
+	struct medium medium;
 	struct disk *disk;
 	const struct disk_queue *queue;
 	size_t buffer_bytes;
 	unsigned int wanted_slots;
 };
 
-static struct lun_store *lun_of(struct store *store)
+static struct lun_medium *lun_of(struct medium *medium)
 {
-	return container_of(store, struct lun_store, store);
+	return container_of(medium, struct lun_medium, medium);
 }
 
 static void request_done(struct volume_request *request)
 {
-	container_of(request, struct store_io, request)->busy = false;
+	container_of(request, struct medium_io, request)->busy = false;
 	wakeup_post();
 }
 
 static void submit_on_worker(struct loop_message *message)
 {
-	struct store_io *io = container_of(message, struct store_io, message);
+	struct medium_io *io = container_of(message, struct medium_io, message);
 
-	volume_submit(lun_of(io->store)->queue->volume, &io->request);
+	volume_submit(lun_of(io->medium)->queue->volume, &io->request);
 }
 
-static void lun_start(struct store *store, struct store_io *io)
+static void lun_start(struct medium *medium, struct medium_io *io)
 {
 	io->busy = true;
 	io->request.done = request_done;
 	io->message.run = submit_on_worker;
-	loop_post(worker_loop(lun_of(store)->queue->worker), &io->message);
+	loop_post(worker_loop(lun_of(medium)->queue->worker), &io->message);
 }
 
 static void get_buffers_on_worker(void *argument)
 {
-	struct lun_store *lun = argument;
-	struct store *store = &lun->store;
+	struct lun_medium *lun = argument;
+	struct medium *medium = &lun->medium;
 
-	while (store->slot_count < lun->wanted_slots) {
+	while (medium->slot_count < lun->wanted_slots) {
 		void *buffer =
 			arena_get(volume_buffers(lun->queue->volume), lun->buffer_bytes, NULL);
 
 		if (!buffer)
 			break;
-		store->buffers[store->slot_count++] = buffer;
+		medium->buffers[medium->slot_count++] = buffer;
 	}
 }
 
-static void lun_get_buffers(struct store *store, unsigned int count, size_t bytes)
+static void lun_get_buffers(struct medium *medium, unsigned int count, size_t bytes)
 {
-	struct lun_store *lun = lun_of(store);
+	struct lun_medium *lun = lun_of(medium);
 
 	lun->buffer_bytes = bytes;
 	lun->wanted_slots = count;
 	worker_call(lun->queue->worker, get_buffers_on_worker, lun);
 }
 
-static void lun_abandon(struct store *store)
+static void lun_abandon(struct medium *medium)
 {
-	disk_abandon(lun_of(store)->disk);
+	disk_abandon(lun_of(medium)->disk);
 }
 
-static void lun_explain(struct store *store, int error, struct fault *fault)
+static void lun_explain(struct medium *medium, int error, struct fault *fault)
 {
-	own_disk_explain(lun_of(store)->disk, error, fault);
+	own_disk_explain(lun_of(medium)->disk, error, fault);
 }
 
 static void put_buffers_on_worker(void *argument)
 {
-	struct lun_store *lun = argument;
+	struct lun_medium *lun = argument;
 
-	for (unsigned int i = 0; i < lun->store.slot_count; i++)
-		arena_put(volume_buffers(lun->queue->volume), lun->store.buffers[i],
+	for (unsigned int i = 0; i < lun->medium.slot_count; i++)
+		arena_put(volume_buffers(lun->queue->volume), lun->medium.buffers[i],
 			  lun->buffer_bytes);
 }
 
-static void lun_free(struct store *store)
+static void lun_free(struct medium *medium)
 {
-	struct lun_store *lun = lun_of(store);
+	struct lun_medium *lun = lun_of(medium);
 
 	worker_call(lun->queue->worker, put_buffers_on_worker, lun);
 	free(lun);
 }
 
-static const struct store_ops lun_ops = {
+static const struct medium_ops lun_ops = {
 	.start = lun_start,
 	.get_buffers = lun_get_buffers,
 	.abandon = lun_abandon,
@@ -101,10 +101,10 @@ static const struct store_ops lun_ops = {
 
 static void describe_on_worker(void *argument)
 {
-	struct lun_store *lun = argument;
+	struct lun_medium *lun = argument;
 	const struct volume_info *info = volume_info(lun->queue->volume);
 
-	lun->store = (struct store){
+	lun->medium = (struct medium){
 		.ops = &lun_ops,
 		.size = info->size_bytes,
 		.block_size = info->block_size,
@@ -118,16 +118,16 @@ static void describe_on_worker(void *argument)
 	};
 }
 
-int lun_store_new(struct disk *disk, const char *name, struct store **store, struct fault *fault)
+int lun_medium_new(struct disk *disk, const char *name, struct medium **medium, struct fault *fault)
 {
-	struct lun_store *lun = calloc(1, sizeof(*lun));
+	struct lun_medium *lun = calloc(1, sizeof(*lun));
 
 	if (!lun)
 		return fault_out_of_memory(fault);
 	lun->disk = disk;
 	lun->queue = disk_queues(disk);
 	worker_call(lun->queue->worker, describe_on_worker, lun);
-	lun->store.name = name;
-	*store = &lun->store;
+	lun->medium.name = name;
+	*medium = &lun->medium;
 	return 0;
 }
