@@ -1,0 +1,1 @@
+unit_tests += {'iscsi': {'sources': files('keys.c', 'login.c', 'session.c')}}

@@ -1,0 +1,1 @@
+unit_tests += {'tcp': {'sources': files('stream.c')}}

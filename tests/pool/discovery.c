@@ -1,0 +1,116 @@
+/* SendTargets against a scripted target. */
+#include <criterion/criterion.h>
+
+#include "scripted_target.h"
+#include "src/pool/discovery_reply.h"
+
+static struct discovery_result found;
+static struct fault outcome;
+static bool is_done;
+
+static void on_done(void *context, struct discovery_result result, const struct fault *fault)
+{
+	found = result;
+	is_done = true;
+	if (fault)
+		outcome = *fault;
+}
+
+static void start(void)
+{
+	struct connection_config config = script_reset();
+
+	script.settings.target_name[0] = '\0';
+	cr_assert_eq(discovery_start(&config, on_done, NULL, &outcome), 0);
+	script_accept_login();
+	cr_assert_str_eq((const char *)script.sent_text, "SendTargets=All");
+}
+
+static void finish(void)
+{
+	free(found.targets);
+}
+
+TestSuite(discovery, .init = start, .fini = finish);
+
+static void send_part(const uint8_t *text, uint32_t bytes)
+{
+	script_deliver(HEADER(0x24400000, bytes, 0, 0, bhs_itt(script.sent), 0x55), text, bytes);
+}
+
+static void send_last_part(const uint8_t *text, uint32_t bytes)
+{
+	script_answer(0x24800000, bhs_itt(script.sent), text, bytes);
+	cr_assert_eq(script.sent[0], 0x46, "tgt crashes on a logout that is not immediate");
+	script_answer(0x26800000, bhs_itt(script.sent), NULL, 0);
+	cr_assert(is_done);
+}
+
+static void expect_portal(size_t target, size_t index, const char *expected)
+{
+	char text[PORTAL_TEXT_SIZE];
+
+	cr_assert_str_eq(portal_format(&found.targets[target].portals[index], text), expected);
+}
+
+Test(discovery, a_reply_continues_under_the_same_tags)
+{
+	uint32_t itt = bhs_itt(script.sent);
+
+	send_part(TEXT("TargetName=iqn.a\0TargetAddress=192.0."));
+	cr_assert_arr_eq(script.sent, HEADER(0x44800000, 0, 0, 0, itt, 0x55, 1, 1), 48);
+	send_last_part(TEXT("2.5:3261,2460\0TargetName=iqn.b\0"));
+	cr_assert_eq(found.count, 2);
+	expect_portal(0, 0, "192.0.2.5:3261");
+	cr_assert_eq(found.targets[0].portals[0].group_tag, 2460);
+	cr_assert_str_eq(found.targets[1].name, "iqn.b");
+	expect_portal(1, 0, "192.0.2.1:3260");
+}
+
+Test(discovery, unusable_and_repeated_entries_are_left_out)
+{
+	send_last_part(
+		TEXT("TargetAddress=192.0.2.4\0TargetName=iqn.\033[2J\0TargetAddress=192.0.2.6\0"
+		     "TargetName=iqn.a\0TargetAddress=[fe80::1%eth7]:3260,1\0"
+		     "TargetAddress=[fe80::1]:3260,1\0TargetAddress=:::::\0"
+		     "TargetAddress=192.0.2.5,1\0TargetAddress=192.0.2.5:3260,2\0"
+		     "TargetName=iqn.a\0TargetAddress=0.0.0.0:3262,3\0"));
+	cr_assert_eq(found.count, 1);
+	cr_assert_eq(found.targets[0].portal_count, 2);
+	expect_portal(0, 0, "192.0.2.5:3260");
+	expect_portal(0, 1, "192.0.2.1:3262");
+}
+
+Test(discovery, no_targets_is_not_an_error)
+{
+	send_last_part(NULL, 0);
+	cr_assert(found.count == 0 && outcome.kind == FAULT_NONE);
+}
+
+Test(discovery, a_reply_past_the_limit_is_refused)
+{
+	static const uint8_t padding[8192];
+
+	for (int part = 0; part < 128; part++)
+		send_part(padding, sizeof(padding));
+	cr_assert_not(is_done);
+	send_part(padding, 1);
+	cr_assert(is_done && strstr(outcome.text, "longer than 1024 KiB"));
+}
+
+Test(discovery, too_many_targets_are_refused)
+{
+	for (unsigned int target = 0; target < DISCOVERY_TARGETS_MAX; target++)
+		send_part(TEXT("TargetName=a\0"));
+	send_last_part(TEXT("TargetName=a\0"));
+	cr_assert(found.count == 0 && strstr(outcome.text, "more than 4096 targets"));
+}
+
+Test(discovery, a_reply_that_never_ends_times_out)
+{
+	for (int second = 0; second < 8; second++) {
+		send_part(NULL, 0);
+		script_wait_ms(1000);
+	}
+	cr_assert(is_done && outcome.kind == FAULT_UNREACHABLE);
+}
