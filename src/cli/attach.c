@@ -1,0 +1,103 @@
+/* The attach command. */
+#include <string.h>
+
+#include "commands.h"
+#include "foreground.h"
+#include "input/quantity.h"
+#include "invocation.h"
+#include "output.h"
+#include "request.h"
+
+static const json_t *first_path_up(const json_t *volume)
+{
+	const json_t *paths = json_object_get(volume, "paths");
+
+	for (size_t i = 0; i < json_array_size(paths); i++) {
+		if (field_number(json_array_get(paths, i), "connections"))
+			return json_array_get(paths, i);
+	}
+	return NULL;
+}
+
+static void print_volume(const json_t *volume)
+{
+	const json_t *path = first_path_up(volume);
+
+	if (field_is_true(volume, "changed") && path)
+		print_attached_note(field_text(volume, "name"), field_number(volume, "size_bytes"),
+				    field_is_true(volume, "read_only"),
+				    field_text(path, "provider"), field_text(path, "device"));
+	print_line("%s", field_text(volume, "path"));
+}
+
+static int explain_failure(const struct attach_options *options, struct fault *fault)
+{
+	struct engine *engine;
+	struct fault ignored;
+
+	if (fault->kind == FAULT_NOT_FOUND && engine_new(NULL, &engine, &ignored) == 0) {
+		explain_missing_target(engine, options, fault);
+		engine_free(engine);
+	}
+	return fault_copy(fault, fault);
+}
+
+static int run_attach(struct invocation *invocation, struct fault *fault)
+{
+	bool persist = invocation_flag(invocation, "persist");
+	bool foreground = invocation_flag(invocation, "foreground");
+	struct attach_options options;
+	json_t *volumes;
+
+	if (persist && foreground)
+		return fault_set(
+			fault, FAULT_USAGE,
+			"--persist needs the daemon, and --foreground runs without it; choose one");
+	int error = invocation_options(invocation, invocation->operands[0], FOR_ATTACHED_VOLUME,
+				       &options, fault);
+
+	if (!error)
+		error = attach_options_need_target(&options, fault);
+	if (error)
+		return error;
+	if (foreground)
+		return foreground_serve(&options, invocation->json, fault);
+	if (request_attach(&options, persist, &volumes, fault))
+		return explain_failure(&options, fault);
+	if (invocation->json)
+		return command_print_json(volumes, fault);
+	for (size_t i = 0; i < json_array_size(volumes); i++)
+		print_volume(json_array_get(volumes, i));
+	json_decref(volumes);
+	return 0;
+}
+
+const struct command command_attach = {
+	.name = "attach",
+	.operands = "URL",
+	.summary = "Attach a disk and print its path (the word is optional)",
+	.description = "URL is iser://HOST[:PORT]/TARGET[/LUN], or iscsi://... for TCP. With no "
+		       "LUN, every disk "
+		       "of the target is attached. The name of a volume in the configuration may "
+		       "stand for it.\n"
+		       "The path is usable once it is printed. Attaching again with the same "
+		       "options prints the "
+		       "same path; with other options it fails and lists the difference.",
+	.examples = "iser-attach iser://192.0.2.2/iqn.2026-01.com.example:db/1\n"
+		    "iser-attach \"$URL\" --name db --portal 198.51.100.2 --exclusive --persist\n"
+		    "iser-attach \"$URL\" --name image --read-only --fuse ~/luns",
+	.operands_min = 1,
+	.operands_max = 1,
+	.flags =
+		(const struct command_flag[]){
+			{ .name = "persist",
+			  .help = "Add the volume to the configuration, to attach it again at "
+				  "boot." },
+			{ .name = "foreground",
+			  .help = "Serve in this process, with no daemon, until a signal." },
+			{ 0 },
+		},
+	.option_scopes = OPTION_LOGIN | OPTION_DISK | OPTION_EXPORT,
+	.has_json = true,
+	.run = run_attach,
+};

@@ -1,0 +1,268 @@
+/* What most commands need: their flags' values, whole options for a URL, and its disk. */
+#include "invocation.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "input/quantity.h"
+
+#define OWN_PROCESS_NO_PATH_TIMEOUT_MS 120000
+
+const char *invocation_flag(const struct invocation *invocation, const char *name)
+{
+	const struct command_flag *flags = invocation->command->flags;
+
+	for (size_t i = 0; flags && flags[i].name; i++) {
+		assert(i < COMMAND_FLAGS_MAX);
+		if (strcmp(flags[i].name, name) == 0)
+			return invocation->flag_values[i];
+	}
+	return NULL;
+}
+
+int invocation_size(const struct invocation *invocation, const char *name, uint64_t *bytes,
+		    struct fault *fault)
+{
+	const char *value = invocation_flag(invocation, name);
+
+	return value && size_parse(value, bytes, fault) ? fault_prefix(fault, "--%s", name) : 0;
+}
+
+int invocation_duration(const struct invocation *invocation, const char *name, uint64_t *ms,
+			struct fault *fault)
+{
+	const char *value = invocation_flag(invocation, name);
+
+	return value && duration_parse(value, ms, fault) ? fault_prefix(fault, "--%s", name) : 0;
+}
+
+int invocation_number(const struct invocation *invocation, const char *name, uint64_t minimum,
+		      uint64_t maximum, uint64_t *number, struct fault *fault)
+{
+	const char *value = invocation_flag(invocation, name);
+
+	if (value && number_parse(value, minimum, maximum, number, fault))
+		return fault_prefix(fault, "--%s", name);
+	return 0;
+}
+
+int invocation_configuration(const struct invocation *invocation,
+			     const struct configuration **configuration, struct fault *fault)
+{
+	static struct configuration *loaded;
+	int error = loaded ? 0 : configuration_load(&invocation->directories, &loaded, fault);
+
+	*configuration = loaded;
+	return error;
+}
+
+static int take_variable(struct attach_options *options, const char *key, const char *current,
+			 const char *variable, struct fault *fault)
+{
+	const char *value = getenv(variable);
+
+	if (*current || !value || !*value || attach_options_set(options, key, value, fault) == 0)
+		return 0;
+	return fault_prefix(fault, "%s", variable);
+}
+
+static int take_environment(struct attach_options *options, struct fault *fault)
+{
+	const struct iscsi_settings *iscsi = &options->disk.target.iscsi;
+	const char *const variables[][3] = {
+		{ "chap-user", iscsi->chap.user, "LIBISCSI_CHAP_USERNAME" },
+		{ "chap-secret", iscsi->chap.secret, "LIBISCSI_CHAP_PASSWORD" },
+		{ "target-chap-user", iscsi->target_chap.user, "LIBISCSI_CHAP_TARGET_USERNAME" },
+		{ "target-chap-secret", iscsi->target_chap.secret,
+		  "LIBISCSI_CHAP_TARGET_PASSWORD" },
+	};
+	int error = 0;
+
+	for (size_t i = 0; !error && i < ARRAY_LENGTH(variables); i++)
+		error = take_variable(options, variables[i][0], variables[i][1], variables[i][2],
+				      fault);
+	return error;
+}
+
+static int complete(const struct invocation *invocation, enum options_use use,
+		    struct attach_options *options, struct fault *fault)
+{
+	const struct configuration *configuration;
+	int error = take_environment(options, fault);
+
+	if (!error)
+		error = invocation_configuration(invocation, &configuration, fault);
+	if (error)
+		return error;
+	if (use == FOR_ATTACHED_VOLUME) {
+		error = configuration_apply(configuration, options, fault);
+	} else {
+		/* A default meant for volumes, such as `exclusive`, must not reach a backup. */
+		error = configuration_apply_login(configuration, options, fault);
+		if (!attach_options_given(options, "no-path-timeout"))
+			options->disk.no_path_timeout_ms = OWN_PROCESS_NO_PATH_TIMEOUT_MS;
+		if (!attach_options_given(options, "discover-paths"))
+			options->disk.target.discover_paths = false;
+	}
+	return error ? error : attach_options_finish(options, &invocation->directories, fault);
+}
+
+static void warn_of_oddities(const struct attach_options *options)
+{
+	const struct iscsi_settings *iscsi = &options->disk.target.iscsi;
+	const char *const names[][2] = {
+		{ "target", iscsi->target_name },
+		{ "initiator",
+		  attach_options_given(options, "initiator-name") ? iscsi->initiator_name : "" },
+	};
+
+	for (size_t i = 0; i < ARRAY_LENGTH(names); i++) {
+		const char *oddity = *names[i][1] ? iscsi_name_oddity(names[i][1]) : NULL;
+
+		if (oddity)
+			log_warning(NULL, "the %s name '%s' %s; sending it as it is", names[i][0],
+				    names[i][1], oddity);
+	}
+	if (iscsi->transport == TRANSPORT_ISER &&
+	    (iscsi->header_digest == DIGEST_CRC32C || iscsi->data_digest == DIGEST_CRC32C))
+		log_warning(NULL, "iSER has no digests; they apply to iscsi:// only");
+}
+
+static int configured_options(const struct invocation *invocation, const char *name,
+			      struct attach_options *options, struct fault *fault)
+{
+	const struct configuration *configuration;
+	int error = invocation_configuration(invocation, &configuration, fault);
+
+	if (error)
+		return error;
+	const struct configured_volume *volume = configuration_volume_find(configuration, name);
+
+	if (!volume)
+		return 0;
+	if (invocation->options.given)
+		return fault_set(
+			fault, FAULT_USAGE,
+			"'%s' takes its options from %s:%u; change them there, or give a URL", name,
+			volume->file, volume->line);
+	error = configuration_volume_options(configuration, volume, options, fault);
+	return error ? error : 1;
+}
+
+int invocation_options(const struct invocation *invocation, const char *url, enum options_use use,
+		       struct attach_options *options, struct fault *fault)
+{
+	int error = 0;
+
+	if (use == FOR_ATTACHED_VOLUME && !strchr(url, '/'))
+		error = configured_options(invocation, url, options, fault);
+	if (error)
+		return error < 0 ? error : 0;
+	*options = invocation->options;
+	error = attach_options_set(options, "url", url, fault);
+	if (!error)
+		error = complete(invocation, use, options, fault);
+	if (!error)
+		warn_of_oddities(options);
+	return error;
+}
+
+int invocation_target_options(const struct invocation *invocation, const char *url,
+			      const char *target_name, struct attach_options *options,
+			      struct fault *fault)
+{
+	*options = invocation->options;
+	int error = attach_options_set(options, "url", url, fault);
+
+	text_copy(options->disk.target.iscsi.target_name, ISCSI_NAME_SIZE, target_name);
+	return error ? error : complete(invocation, FOR_OWN_PROCESS, options, fault);
+}
+
+/* NULL if the name itself is listed, so that something else is missing. */
+static const char *find_meant_target(const struct discovery_result *result, const char *typed)
+{
+	struct suggestion suggestion = { .typed = typed };
+	const char *meant = NULL;
+
+	for (size_t i = 0; i < result->count; i++) {
+		const char *name = result->targets[i].name;
+
+		if (strcmp(name, typed) == 0)
+			return NULL;
+		if (strcasecmp(name, typed) == 0)
+			meant = name;
+		suggestion_consider(&suggestion, name);
+	}
+	return meant || !suggestion_is_likely(&suggestion) ? meant : suggestion.nearest;
+}
+
+int explain_missing_target(struct engine *engine, const struct attach_options *options,
+			   struct fault *fault)
+{
+	struct target_options asked = options->disk.target;
+	struct discovery_result result;
+	struct fault ignored;
+	char url[URL_TEXT_SIZE];
+
+	asked.iscsi.target_name[0] = '\0';
+	if (fault->kind != FAULT_NOT_FOUND || engine_discover(engine, &asked, &result, &ignored))
+		return fault_copy(fault, fault);
+	const char *meant = find_meant_target(&result, options->disk.target.iscsi.target_name);
+
+	if (meant)
+		fault_append(fault, "; did you mean %s ?",
+			     url_format(asked.iscsi.transport, &asked.portals[0], meant,
+					options->has_lun ? options->disk.lun : URL_NO_LUN, url));
+	free(result.targets);
+	return fault_copy(fault, fault);
+}
+
+static int select_only_disk(struct engine *engine, struct attach_options *options,
+			    struct fault *fault)
+{
+	char url[URL_TEXT_SIZE];
+	uint16_t *luns;
+	size_t count;
+	int error = engine_list_disks(engine, &options->disk.target, &luns, &count, fault);
+
+	if (error)
+		return error;
+	attach_options_url(options, url);
+	if (count == 1)
+		error = attach_options_select_lun(options, luns[0], false, fault);
+	else if (count == 0)
+		error = fault_set(fault, FAULT_NOT_FOUND,
+				  "%s has no disk for us; map a LUN to '%s' on the target", url,
+				  options->disk.target.iscsi.initiator_name);
+	else
+		error = fault_set(fault, FAULT_USAGE,
+				  "the target has %zu disks; name one, as in %s/%u", count, url,
+				  luns[0]);
+	free(luns);
+	return error;
+}
+
+int command_open_disk(struct engine *engine, struct attach_options *options, struct disk **disk,
+		      struct fault *fault)
+{
+	const struct disk_hooks hooks = { .name = options->name };
+	struct volume_info info;
+	int error = attach_options_need_target(options, fault);
+
+	if (!error && !options->has_lun)
+		error = select_only_disk(engine, options, fault);
+	if (!error)
+		error = disk_open(engine, &options->disk, &hooks, disk, fault);
+	if (error)
+		return explain_missing_target(engine, options, fault);
+	disk_get_info(*disk, &info);
+	error = attach_options_check_identity(options, &info, fault);
+	if (error) {
+		disk_close(*disk, DISK_RELEASE);
+		*disk = NULL;
+	}
+	return error;
+}
