@@ -38,6 +38,7 @@ libraries = [dependency('threads'), cc.find_library('unistring')]
 foreach name : [
   'fuse3',
   'jansson',
+  'libarchive',
   'libconfig',
   'libibverbs',
   'libisal',
@@ -47,6 +48,7 @@ foreach name : [
   'liburing',
   'mount',
   'nettle',
+  'smartcols',
 ]
   libraries += dependency(name, include_type: 'system')
 endforeach

@@ -13,3 +13,22 @@ sources += files(
   'transfer/transfer.c',
   'transfer/wakeup.c',
 )
+sources += files(
+  'adjust.c',
+  'arguments.c',
+  'attach.c',
+  'commands.c',
+  'config.c',
+  'detach.c',
+  'discover.c',
+  'events.c',
+  'foreground.c',
+  'help.c',
+  'invocation.c',
+  'output.c',
+  'request.c',
+  'service.c',
+  'stats.c',
+  'status.c',
+  'whoami.c',
+)
