@@ -1,0 +1,377 @@
+/* A LUN as a ublk device, which can outlive this process. */
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <isa-l/crc64.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "blockdev/blockdev.h"
+#include "control.h"
+#include "queue.h"
+
+#define QUEUE_DEPTH 128
+#define REQUEST_BYTES_MAX (1 * MIB)
+#define SECTOR_SHIFT 9
+#define RANGE_SECTORS_MAX (GIB >> SECTOR_SHIFT)
+#define READ_AHEAD_KIB 2048U
+#define FEATURES (UBLK_F_NEED_GET_DATA | UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE)
+
+#define START_TIMEOUT_MS 15000
+#define COMMAND_TIMEOUT_MS 8000
+/* Deleting ends only when the last user has closed the device, and needs nobody to wait for it. */
+#define DELETE_TIMEOUT_MS 500
+#define POLL_US 5000
+
+struct device {
+	struct frontend frontend;
+	const char *name;
+	struct blockdev disk;
+	int control;
+	int fd; /* /dev/ublkcN */
+	struct ublksrv_ctrl_dev_info info;
+	unsigned int queue_count;
+	struct ublk_queue *queues[QUEUES_MAX];
+};
+
+/* The kernel keeps 64 bits for a device's server. */
+static uint64_t mark_of(const char *identifier)
+{
+	return crc64_ecma_refl(0, (const uint8_t *)identifier, strlen(identifier));
+}
+
+static int run(const struct device *device, unsigned int number, unsigned int timeout_ms)
+{
+	return ublk_control_run(device->control, device->info.dev_id, number, timeout_ms);
+}
+
+static int refusal(struct fault *fault, const char *verb, int error)
+{
+	const char *remedy = "it needs Linux 6.5 or later; --nbd works on any kernel";
+
+	if (error == -EPERM || error == -ENOSYS)
+		remedy =
+			"it needs root, and io_uring, which the sysctl kernel.io_uring_disabled or "
+			"a container may forbid";
+	else if (error == -EACCES)
+		remedy = "raise /sys/module/ublk_drv/parameters/ublks_max";
+	else if (error == -EBUSY)
+		remedy = "stop the process that still serves it";
+	return fault_set(fault, FAULT_HOST, "cannot %s a ublk device: %s; %s", verb,
+			 strerror(-error), remedy);
+}
+
+static void stop_queues(struct device *device)
+{
+	for (unsigned int i = 0; i < device->queue_count; i++)
+		ublk_queue_begin_stop(device->queues[i]);
+	for (unsigned int i = 0; i < device->queue_count; i++)
+		ublk_queue_finish_stop(device->queues[i]);
+	device->queue_count = 0;
+	if (device->fd >= 0)
+		close(device->fd);
+	device->fd = -1;
+}
+
+static int start_queues(struct device *device, const struct frontend_config *config,
+			struct fault *fault)
+{
+	char node[32];
+
+	text_format(node, sizeof(node), "/dev/ublkc%u", device->info.dev_id);
+	device->fd = open(node, O_RDWR | O_CLOEXEC);
+	if (device->fd < 0)
+		return fault_set(fault, FAULT_HOST,
+				 "cannot open %s: %s; in a container, share the host's /dev", node,
+				 strerror(errno));
+	for (uint16_t i = 0; i < MIN(device->info.nr_hw_queues, QUEUES_MAX); i++) {
+		struct ublk_queue_config queue = {
+			.name = config->name,
+			.disk = config->queues[i % config->queue_count],
+			.device_fd = device->fd,
+			.index = i,
+			.depth = device->info.queue_depth,
+		};
+		int error = ublk_queue_start(&queue, &device->queues[i]);
+
+		if (error)
+			return refusal(fault, "serve", error);
+		device->queue_count++;
+	}
+	return 0;
+}
+
+/* The kernel notices in its own time that the queues have gone, and takes their requests back. */
+static void wait_until_unserved(struct device *device)
+{
+	uint64_t deadline_ns = monotonic_ns() + COMMAND_TIMEOUT_MS * NS_PER_MS;
+
+	while (ublk_control_get_info(device->control, device->info.dev_id, &device->info) == 0 &&
+	       device->info.state == UBLK_S_DEV_LIVE && monotonic_ns() < deadline_ns)
+		usleep(POLL_US);
+}
+
+static void remove_device(struct device *device)
+{
+	uint64_t mark = device->info.ublksrv_flags;
+
+	stop_queues(device);
+	wait_until_unserved(device);
+	/* Another program removed it, and the number has been used again. */
+	if (device->info.ublksrv_flags != mark)
+		return;
+
+	int error = run(device, UBLK_CMD_STOP_DEV, COMMAND_TIMEOUT_MS);
+
+	blockdev_unclaim(&device->disk);
+	if (error && error != -ENODEV)
+		log_error(device->name, "cannot remove %s: %s", device->disk.node,
+			  strerror(-error));
+	run(device, UBLK_CMD_DEL_DEV, DELETE_TIMEOUT_MS);
+}
+
+static uint8_t shift_of(uint32_t power_of_two)
+{
+	return (uint8_t)__builtin_ctz(power_of_two);
+}
+
+static int describe_disk(struct device *device, const struct volume_info *info)
+{
+	uint32_t physical = MAX(info->physical_block_size, info->block_size);
+	struct ublk_params parameters = { .types = UBLK_PARAM_TYPE_BASIC };
+
+	parameters.basic = (struct ublk_param_basic){
+		.attrs = (info->read_only ? UBLK_ATTR_READ_ONLY
+					  : UBLK_ATTR_VOLATILE_CACHE | UBLK_ATTR_FUA) |
+			 (info->rotational ? UBLK_ATTR_ROTATIONAL : 0),
+		.logical_bs_shift = shift_of(info->block_size),
+		.physical_bs_shift = shift_of(physical),
+		.io_opt_shift = shift_of(physical),
+		.io_min_shift = shift_of(physical),
+		.max_sectors = device->info.max_io_buf_bytes >> SECTOR_SHIFT,
+		.dev_sectors = info->size_bytes >> SECTOR_SHIFT,
+	};
+	if (!info->read_only) {
+		parameters.types |= UBLK_PARAM_TYPE_DISCARD;
+		parameters.discard = (struct ublk_param_discard){
+			.discard_granularity = physical,
+			.max_discard_sectors = info->can_trim ? RANGE_SECTORS_MAX : 0,
+			.max_write_zeroes_sectors = RANGE_SECTORS_MAX,
+			.max_discard_segments = 1,
+		};
+	}
+	return ublk_control_set_parameters(device->control, device->info.dev_id, &parameters);
+}
+
+/*
+ * The kernel learns that a queue's server has gone from a tag that is idle, or else from a
+ * request's timer. So one tag is kept idle, and the timer, which does nothing else, is short.
+ */
+static void tune(const struct device *device)
+{
+	blockdev_tune(&device->disk, "scheduler", "none");
+	blockdev_tune(&device->disk, "nr_requests", "%u", QUEUE_DEPTH - 1);
+	blockdev_tune(&device->disk, "io_timeout", "2000");
+	blockdev_tune(&device->disk, "read_ahead_kb", "%u", READ_AHEAD_KIB);
+}
+
+static int bring_up(struct device *device, const struct frontend_config *config,
+		    struct fault *fault)
+{
+	int error = (device->info.flags & FEATURES) == FEATURES
+			    ? describe_disk(device, &config->info)
+			    : -EOPNOTSUPP;
+
+	if (error)
+		return refusal(fault, "set up", error);
+	error = start_queues(device, config, fault);
+	if (error)
+		return error;
+	error = run(device, UBLK_CMD_START_DEV, START_TIMEOUT_MS);
+	if (error == -ETIME)
+		return fault_set(fault, FAULT_UNREACHABLE,
+				 "the target did not answer while the kernel read the partition "
+				 "table; attach again once it is back");
+	if (error)
+		return refusal(fault, "start", error);
+	tune(device);
+	return blockdev_publish(&device->disk, config, fault);
+}
+
+static int create(struct device *device, const struct frontend_config *config, struct fault *fault)
+{
+	device->info = (struct ublksrv_ctrl_dev_info){
+		.dev_id = CONTROL_ANY_DEVICE,
+		.nr_hw_queues = (uint16_t)config->queue_count,
+		.queue_depth = QUEUE_DEPTH,
+		.max_io_buf_bytes =
+			(uint32_t)MIN(config->info.max_request_bytes, REQUEST_BYTES_MAX),
+		.flags = FEATURES | CONTROL_CAN_RESIZE,
+		.ublksrv_flags = mark_of(config->identifier),
+	};
+
+	int error = ublk_control_add(device->control, &device->info);
+
+	if (error)
+		return refusal(fault, "make", error);
+	blockdev_init(&device->disk, "ublkb", device->info.dev_id);
+	error = bring_up(device, config, fault);
+	if (error)
+		remove_device(device);
+	return error;
+}
+
+/* @path has "ublkb" or "ublkc" and a number in it. */
+static bool is_ours(struct device *device, const char *path, uint64_t mark)
+{
+	const char *name = path ? strrchr(path, '/') : NULL;
+
+	if (!name || strlen(name) <= strlen("/ublkb"))
+		return false;
+
+	uint32_t number = (uint32_t)strtoul(name + strlen("/ublkb"), NULL, 10);
+
+	return ublk_control_get_info(device->control, number, &device->info) == 0 &&
+	       device->info.ublksrv_flags == mark;
+}
+
+static bool find_left_device(struct device *device, const struct frontend_config *config)
+{
+	uint64_t mark = mark_of(config->identifier);
+	bool found = is_ours(device, config->previous_path, mark);
+	glob_t devices;
+
+	if (!found) {
+		glob("/sys/class/ublk-char/ublkc*", GLOB_NOSORT, NULL, &devices);
+		for (size_t i = 0; i < devices.gl_pathc && !found; i++)
+			found = is_ours(device, devices.gl_pathv[i], mark);
+		globfree(&devices);
+	}
+	/* Its maker died before it had a disk. */
+	if (found && device->info.state == UBLK_S_DEV_DEAD) {
+		run(device, UBLK_CMD_DEL_DEV, DELETE_TIMEOUT_MS);
+		return false;
+	}
+	return found;
+}
+
+static int take_over(struct device *device, const struct frontend_config *config,
+		     struct fault *fault)
+{
+	uint64_t deadline_ns = monotonic_ns() + COMMAND_TIMEOUT_MS * NS_PER_MS;
+	int error;
+
+	blockdev_init(&device->disk, "ublkb", device->info.dev_id);
+	while ((error = run(device, UBLK_CMD_START_USER_RECOVERY, COMMAND_TIMEOUT_MS)) == -EBUSY &&
+	       monotonic_ns() < deadline_ns)
+		usleep(POLL_US);
+	/* EINVAL: an earlier process got this far, and died. */
+	if (error && error != -EINVAL)
+		return refusal(fault, "take over", error);
+	error = start_queues(device, config, fault);
+	if (error)
+		return error;
+	error = run(device, UBLK_CMD_END_USER_RECOVERY, COMMAND_TIMEOUT_MS);
+	if (error)
+		return refusal(fault, "take over", error);
+	/* It may be mounted, so serving it comes before all else. */
+	if (blockdev_publish(&device->disk, config, fault))
+		log_warning(config->name, "%s", fault->text);
+	return 0;
+}
+
+static void device_stop(struct frontend *frontend, enum frontend_stopping how)
+{
+	struct device *device = container_of(frontend, struct device, frontend);
+
+	if (how == FRONTEND_REMOVE)
+		remove_device(device);
+	blockdev_unclaim(&device->disk);
+	stop_queues(device);
+	close(device->control);
+	free(device);
+}
+
+static int device_start(const struct frontend_config *config, struct frontend **frontend,
+			struct fault *fault)
+{
+	if (config->info.block_size > (uint32_t)getpagesize())
+		return fault_set(
+			fault, FAULT_HOST,
+			"the kernel cannot make a ublk device with blocks of %u bytes; use "
+			"--fuse DIR or --socket PATH",
+			config->info.block_size);
+
+	int control = ublk_control_open(fault);
+
+	if (control < 0)
+		return control;
+
+	struct device *device = malloc(sizeof(*device));
+
+	if (!device) {
+		close(control);
+		return fault_out_of_memory(fault);
+	}
+	*device = (struct device){
+		.frontend.ops = &frontend_ublk_device,
+		.name = config->name,
+		.disk.claim_fd = -1,
+		.control = control,
+		.fd = -1,
+	};
+
+	int error = config->resume && find_left_device(device, config)
+			    ? take_over(device, config, fault)
+			    : create(device, config, fault);
+
+	if (error) {
+		device_stop(&device->frontend, FRONTEND_HAND_OVER);
+		return error;
+	}
+	text_copy(device->frontend.path, sizeof(device->frontend.path), device->disk.node);
+	*frontend = &device->frontend;
+	return 0;
+}
+
+static int device_claim(struct frontend *frontend, struct fault *fault)
+{
+	struct device *device = container_of(frontend, struct device, frontend);
+
+	/* Another program removed it. */
+	if (blockdev_size_bytes(&device->disk) == 0)
+		return 0;
+	return blockdev_claim(&device->disk, fault);
+}
+
+static void device_unclaim(struct frontend *frontend)
+{
+	blockdev_unclaim(&container_of(frontend, struct device, frontend)->disk);
+}
+
+static int device_resize(struct frontend *frontend, uint64_t size_bytes, struct fault *fault)
+{
+	struct device *device = container_of(frontend, struct device, frontend);
+
+	if (blockdev_size_bytes(&device->disk) < size_bytes &&
+	    (device->info.flags & CONTROL_CAN_RESIZE))
+		ublk_control_resize(device->control, device->info.dev_id,
+				    size_bytes >> SECTOR_SHIFT);
+	if (blockdev_size_bytes(&device->disk) >= size_bytes)
+		return 0;
+	return fault_set(
+		fault, FAULT_HOST,
+		"the LUN has grown, but a ublk device cannot before Linux 6.16; detach and "
+		"attach it again to use the new space, or use --nbd, which can");
+}
+
+const struct frontend_ops frontend_ublk_device = {
+	.start = device_start,
+	.claim = device_claim,
+	.unclaim = device_unclaim,
+	.resize = device_resize,
+	.stop = device_stop,
+};

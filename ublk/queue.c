@@ -1,0 +1,408 @@
+/*
+ * One hardware queue of a ublk device. A tag has a buffer only while it has a request: the kernel
+ * asks for a write's buffer before it fills it, and takes a read's with the answer. One system call
+ * carries all of a turn's answers and brings back all new requests.
+ */
+#include "queue.h"
+
+#include <errno.h>
+#include <liburing.h>
+#include <linux/ublk_cmd.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "base/log.h"
+
+#define SECTOR_SHIFT 9
+#define STOP_GRACE_MS 1000
+#define SUBMIT_RETRY_MS 1
+
+struct tag {
+	struct list node;
+	struct ublk_queue *queue;
+	void *buffer;
+	uint32_t buffer_bytes;
+	struct volume_request request;
+};
+
+struct ublk_queue {
+	struct ublk_queue_config config;
+	struct loop *loop;
+	const struct volume_info *info;
+	struct arena_account *buffers;
+	struct io_uring ring;
+	const struct ublksrv_io_desc *descriptors;
+	struct loop_watch doorbell;
+	struct deferred pump;
+	struct timer retry_timer;
+
+	struct list needy; /* tags that wait for a buffer */
+	struct arena_waiter waiter;
+	struct list answered; /* their buffers are in use until the next submission */
+	uint32_t in_volume;
+
+	int start_error;
+	bool is_stopping;
+	bool has_stopped;
+	struct timer stop_timer;
+	struct worker_job *awaiting_stop;
+	struct tag tags[];
+};
+
+static uint16_t tag_number(const struct tag *tag)
+{
+	return (uint16_t)(tag - tag->queue->tags);
+}
+
+static const struct ublksrv_io_desc *descriptor_of(const struct tag *tag)
+{
+	return &tag->queue->descriptors[tag_number(tag)];
+}
+
+static void wake(struct ublk_queue *queue)
+{
+	deferred_schedule(loop_scheduler(queue->loop), &queue->pump);
+}
+
+/* A tag has one command at a time, so the ring always has room. */
+static void queue_command(struct tag *tag, unsigned int number, int result)
+{
+	struct ublk_queue *queue = tag->queue;
+	struct io_uring_sqe *entry = io_uring_get_sqe(&queue->ring);
+	struct ublksrv_io_cmd command = {
+		.q_id = queue->config.index,
+		.tag = tag_number(tag),
+		.result = result,
+		.addr = (uintptr_t)tag->buffer,
+	};
+
+	io_uring_prep_rw(IORING_OP_URING_CMD, entry, queue->config.device_fd, NULL, 0, 0);
+	entry->cmd_op = (uint32_t)_IOWR('u', number, struct ublksrv_io_cmd);
+	entry->user_data = command.tag;
+	memcpy((uint8_t *)entry + offsetof(struct io_uring_sqe, cmd), &command, sizeof(command));
+	wake(queue);
+}
+
+static void release_buffer(struct tag *tag)
+{
+	if (tag->buffer)
+		arena_put(tag->queue->buffers, tag->buffer, tag->buffer_bytes);
+	tag->buffer = NULL;
+}
+
+static void answer(struct tag *tag, int result)
+{
+	queue_command(tag, UBLK_IO_COMMIT_AND_FETCH_REQ, result);
+	list_append(&tag->queue->answered, &tag->node);
+}
+
+static void request_done(struct volume_request *request)
+{
+	struct tag *tag = container_of(request, struct tag, request);
+	struct ublk_queue *queue = tag->queue;
+
+	queue->in_volume--;
+	if (request->error == -ESHUTDOWN && queue->is_stopping)
+		wake(queue);
+	else if (request->error)
+		answer(tag, request->error == -ENOSPC ? -ENOSPC : -EIO);
+	else
+		answer(tag, tag->buffer ? (int)request->length : 0);
+}
+
+static void submit(struct tag *tag, enum volume_op op)
+{
+	const struct ublksrv_io_desc *descriptor = descriptor_of(tag);
+	struct volume_request *request = &tag->request;
+	struct ublk_queue *queue = tag->queue;
+
+	request->op = op;
+	request->flags = (descriptor->op_flags & UBLK_IO_F_FUA ? VOLUME_FUA : 0) |
+			 (descriptor->op_flags & UBLK_IO_F_NOUNMAP ? VOLUME_KEEP_SPACE : 0);
+	request->offset = op == VOLUME_FLUSH ? 0 : descriptor->start_sector << SECTOR_SHIFT;
+	request->length = (uint64_t)descriptor->nr_sectors << SECTOR_SHIFT;
+	request->buffer = tag->buffer;
+	/* The device may date from a process with more memory. The kernel asks again for the rest.
+	 */
+	if (tag->buffer)
+		request->length = MIN(request->length, queue->info->max_request_bytes);
+	queue->in_volume++;
+	volume_submit(queue->config.disk.volume, request);
+}
+
+static void feed_first_needy(struct ublk_queue *queue, void *buffer)
+{
+	struct tag *tag = container_of(list_pop(&queue->needy), struct tag, node);
+
+	tag->buffer = buffer;
+	if (ublksrv_get_op(descriptor_of(tag)) == UBLK_IO_OP_READ)
+		submit(tag, VOLUME_READ);
+	else
+		queue_command(tag, UBLK_IO_NEED_GET_DATA, 0);
+}
+
+static void feed_needy(struct ublk_queue *queue)
+{
+	while (!list_is_empty(&queue->needy) && !list_is_linked(&queue->waiter.node)) {
+		struct tag *tag = container_of(queue->needy.next, struct tag, node);
+		void *buffer = arena_get(queue->buffers, tag->buffer_bytes, &queue->waiter);
+
+		if (buffer)
+			feed_first_needy(queue, buffer);
+	}
+}
+
+static void buffer_granted(struct arena_waiter *waiter, void *buffer)
+{
+	struct ublk_queue *queue = container_of(waiter, struct ublk_queue, waiter);
+
+	feed_first_needy(queue, buffer);
+	feed_needy(queue);
+}
+
+static void need_buffer(struct tag *tag, uint32_t bytes)
+{
+	tag->buffer_bytes = bytes;
+	list_append(&tag->queue->needy, &tag->node);
+}
+
+static void fetch_payload(struct tag *tag)
+{
+	struct ublk_queue *queue = tag->queue;
+	uint32_t bytes = descriptor_of(tag)->nr_sectors << SECTOR_SHIFT;
+
+	/* The kernel copies all of a write or none, and cannot be told to fail one yet. */
+	if (bytes > queue->buffers->limit_bytes)
+		log_error(queue->config.name,
+			  "a write of %u bytes waits, because this process has less locked memory "
+			  "than the one that made the device; raise the limit and restart it",
+			  bytes);
+	else
+		need_buffer(tag, bytes);
+}
+
+static void take_request(struct tag *tag)
+{
+	const struct ublksrv_io_desc *descriptor = descriptor_of(tag);
+
+	switch (ublksrv_get_op(descriptor)) {
+	case UBLK_IO_OP_READ:
+		need_buffer(tag, MIN(descriptor->nr_sectors << SECTOR_SHIFT,
+				     tag->queue->info->max_request_bytes));
+		break;
+	case UBLK_IO_OP_WRITE:
+		submit(tag, VOLUME_WRITE);
+		break;
+	case UBLK_IO_OP_FLUSH:
+		submit(tag, VOLUME_FLUSH);
+		break;
+	case UBLK_IO_OP_DISCARD:
+		submit(tag, VOLUME_TRIM);
+		break;
+	case UBLK_IO_OP_WRITE_ZEROES:
+		submit(tag, VOLUME_ZERO);
+		break;
+	default:
+		answer(tag, -EOPNOTSUPP);
+		break;
+	}
+}
+
+static void reap(struct ublk_queue *queue)
+{
+	struct io_uring_cqe *completion;
+	unsigned int count = 0;
+	unsigned int head;
+
+	io_uring_for_each_cqe(&queue->ring, head, completion)
+	{
+		struct tag *tag = &queue->tags[completion->user_data];
+
+		if (completion->res == UBLK_IO_RES_OK)
+			take_request(tag);
+		else if (completion->res == UBLK_IO_RES_NEED_GET_DATA)
+			fetch_payload(tag);
+		else if (completion->res == UBLK_IO_RES_ABORT)
+			log_error(queue->config.name, "another program removed the ublk device");
+		else
+			log_error(queue->config.name, "the kernel refused a ublk command: %s",
+				  strerror(-completion->res));
+		count++;
+	}
+	io_uring_cq_advance(&queue->ring, count);
+	feed_needy(queue);
+}
+
+/* The kernel touches our buffers only inside this call. Returns false if it left commands. */
+static bool exchange_with_kernel(struct ublk_queue *queue)
+{
+	/* What completes during the call is about to be seen, and need not wake the loop again. */
+	io_uring_cq_eventfd_toggle(&queue->ring, false);
+	io_uring_submit_and_get_events(&queue->ring);
+	io_uring_cq_eventfd_toggle(&queue->ring, true);
+	atomic_thread_fence(memory_order_seq_cst);
+	if (IO_URING_READ_ONCE(*queue->ring.sq.kflags) & IORING_SQ_TASKRUN)
+		wake(queue);
+	return io_uring_sq_ready(&queue->ring) == 0;
+}
+
+static void shut_down(struct ublk_queue *queue)
+{
+	timer_stop(&queue->stop_timer);
+	timer_stop(&queue->retry_timer);
+	deferred_cancel(&queue->pump);
+	loop_watch_remove(queue->loop, &queue->doorbell);
+	io_uring_queue_exit(&queue->ring);
+	for (uint16_t i = 0; i < queue->config.depth; i++)
+		release_buffer(&queue->tags[i]);
+	queue->has_stopped = true;
+	if (queue->awaiting_stop)
+		worker_job_finish(queue->awaiting_stop);
+}
+
+static void pump(struct deferred *deferred)
+{
+	struct ublk_queue *queue = container_of(deferred, struct ublk_queue, pump);
+	bool submitted_all = exchange_with_kernel(queue);
+
+	if (queue->is_stopping && queue->in_volume == 0) {
+		shut_down(queue);
+		return;
+	}
+	if (!submitted_all) {
+		timer_start(loop_scheduler(queue->loop), &queue->retry_timer, SUBMIT_RETRY_MS);
+		return;
+	}
+	while (!list_is_empty(&queue->answered))
+		release_buffer(container_of(list_pop(&queue->answered), struct tag, node));
+	if (!queue->is_stopping)
+		reap(queue);
+}
+
+static void doorbell_rang(struct loop_watch *watch, uint32_t events)
+{
+	wake(container_of(watch, struct ublk_queue, doorbell));
+}
+
+static void retry_submission(struct timer *timer)
+{
+	wake(container_of(timer, struct ublk_queue, retry_timer));
+}
+
+static void give_up(struct timer *timer)
+{
+	volume_abandon(container_of(timer, struct ublk_queue, stop_timer)->config.disk.volume);
+}
+
+/* The kernel ties the ring, and the queue, to the thread that first uses them. */
+static void start_on_worker(void *argument)
+{
+	struct ublk_queue *queue = argument;
+	int error =
+		io_uring_queue_init(queue->config.depth, &queue->ring,
+				    IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
+					    IORING_SETUP_TASKRUN_FLAG | IORING_SETUP_SUBMIT_ALL);
+
+	queue->start_error = error;
+	if (error)
+		return;
+	error = io_uring_register_eventfd(&queue->ring, queue->doorbell.fd);
+	/* On its edges, so that it never has to be read. */
+	if (!error)
+		error = loop_watch_add(queue->loop, &queue->doorbell, EPOLLIN | EPOLLET);
+	queue->start_error = error;
+	if (error) {
+		io_uring_queue_exit(&queue->ring);
+		return;
+	}
+	queue->info = volume_info(queue->config.disk.volume);
+	queue->buffers = volume_buffers(queue->config.disk.volume);
+	for (uint16_t i = 0; i < queue->config.depth; i++) {
+		queue->tags[i].queue = queue;
+		queue->tags[i].request.done = request_done;
+		queue_command(&queue->tags[i], UBLK_IO_FETCH_REQ, 0);
+	}
+}
+
+static size_t descriptor_bytes(unsigned int depth)
+{
+	return roundup(depth * sizeof(struct ublksrv_io_desc), (size_t)getpagesize());
+}
+
+static void free_queue(struct ublk_queue *queue)
+{
+	if (queue->descriptors != MAP_FAILED)
+		munmap((void *)queue->descriptors, descriptor_bytes(queue->config.depth));
+	if (queue->doorbell.fd >= 0)
+		close(queue->doorbell.fd);
+	free(queue);
+}
+
+int ublk_queue_start(const struct ublk_queue_config *config, struct ublk_queue **result)
+{
+	struct ublk_queue *queue = calloc(1, sizeof(*queue) + config->depth * sizeof(struct tag));
+	off_t offset = (off_t)(config->index * descriptor_bytes(UBLK_MAX_QUEUE_DEPTH));
+
+	if (!queue)
+		return -ENOMEM;
+	queue->config = *config;
+	queue->loop = worker_loop(config->disk.worker);
+	queue->pump.run = pump;
+	queue->waiter.granted = buffer_granted;
+	queue->retry_timer.expired = retry_submission;
+	queue->stop_timer.expired = give_up;
+	list_init(&queue->needy);
+	list_init(&queue->answered);
+	queue->doorbell.ready = doorbell_rang;
+	queue->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	queue->descriptors = mmap(NULL, descriptor_bytes(config->depth), PROT_READ,
+				  MAP_SHARED | MAP_POPULATE, config->device_fd, offset);
+	if (queue->doorbell.fd < 0 || queue->descriptors == MAP_FAILED)
+		queue->start_error = -errno;
+	else
+		worker_call(config->disk.worker, start_on_worker, queue);
+
+	int error = queue->start_error;
+
+	if (error)
+		free_queue(queue);
+	else
+		*result = queue;
+	return error;
+}
+
+static void stop_on_worker(void *argument)
+{
+	struct ublk_queue *queue = argument;
+
+	queue->is_stopping = true;
+	arena_cancel(&queue->waiter);
+	timer_start(loop_scheduler(queue->loop), &queue->stop_timer, STOP_GRACE_MS);
+	wake(queue);
+}
+
+void ublk_queue_begin_stop(struct ublk_queue *queue)
+{
+	worker_call(queue->config.disk.worker, stop_on_worker, queue);
+}
+
+static void await_stop(struct worker_job *job, void *argument)
+{
+	struct ublk_queue *queue = argument;
+
+	if (queue->has_stopped)
+		worker_job_finish(job);
+	else
+		queue->awaiting_stop = job;
+}
+
+void ublk_queue_finish_stop(struct ublk_queue *queue)
+{
+	worker_await(queue->config.disk.worker, await_stop, queue);
+	free_queue(queue);
+}
