@@ -118,7 +118,7 @@ static int open_and_measure(struct bench *bench, const struct invocation *invoca
 {
 	struct load_settings *settings = &bench->settings;
 	struct engine *engine;
-	int error = engine_new(NULL, &engine, fault);
+	int error = own_engine_new(&engine, fault);
 
 	if (error)
 		return error;
@@ -132,7 +132,7 @@ static int open_and_measure(struct bench *bench, const struct invocation *invoca
 	if (!error)
 		error = measure(bench, fault);
 	own_disk_close(&bench->own);
-	engine_free(engine);
+	own_engine_free(engine);
 	return error;
 }
 

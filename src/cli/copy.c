@@ -1,11 +1,12 @@
 /* `copy`, and `cat`, which is a copy to standard output. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "input/quantity.h"
+#include "output.h"
 #include "own_disk.h"
 #include "transfer/transfer.h"
 #include "transfer/wakeup.h"
@@ -59,7 +60,8 @@ static int read_arguments(struct copy *copy, struct fault *fault)
 	copy->transfer.verify = invocation_flag(invocation, "verify");
 	copy->transfer.show_progress =
 		invocation_flag(invocation, "progress") ||
-		(isatty(STDERR_FILENO) && !invocation_flag(invocation, "no-progress"));
+		(isatty(STDERR_FILENO) && log_get_level() >= LOG_LEVEL_WARNING &&
+		 !invocation_flag(invocation, "no-progress"));
 	if (!error)
 		error = invocation_size(invocation, "length", &copy->length, fault);
 	if (!error && limit)
@@ -161,6 +163,13 @@ static int open_and_transfer(struct copy *copy, struct fault *fault)
 	started_ns = monotonic_ns();
 	error = transfer_run(&copy->transfer, fault);
 	copy->elapsed_ns = monotonic_ns() - started_ns;
+	/* The program that feeds us may have died, and we cannot tell. */
+	if (!error && copy->transfer.until_end && copy->transfer.done_bytes < copy->transfer.length)
+		log_warning(copy->destination.own.url,
+			    "the input ended after %" PRIu64 " bytes, and the last %" PRIu64
+			    " are as they were; pass --length if that is expected",
+			    copy->transfer.done_bytes,
+			    copy->transfer.length - copy->transfer.done_bytes);
 	return error;
 }
 
@@ -169,7 +178,7 @@ static int perform(struct copy *copy, struct fault *fault)
 	int error = read_arguments(copy, fault);
 
 	if (!error)
-		error = engine_new(NULL, &copy->engine, fault);
+		error = own_engine_new(&copy->engine, fault);
 	if (error)
 		return error;
 	error = open_and_transfer(copy, fault);
@@ -177,7 +186,7 @@ static int perform(struct copy *copy, struct fault *fault)
 	medium_free(copy->destination.medium);
 	own_disk_close(&copy->destination.own);
 	own_disk_close(&copy->source.own);
-	engine_free(copy->engine);
+	own_engine_free(copy->engine);
 	return wakeup_conclude(error, fault);
 }
 
@@ -195,10 +204,10 @@ static int report(const struct copy *copy, struct fault *fault)
 						    seconds, "verified", transfer->verify),
 					  fault);
 	if (transfer->show_progress)
-		fprintf(stderr, "copied %s%s, of which %s in holes, in %.1f s\n",
-			transfer->verify ? "and verified " : "",
-			size_format(transfer->done_bytes, total),
-			size_format(transfer->hole_bytes, holes), seconds);
+		print_note("copied %s%s, of which %s in holes, in %.1f s",
+			   transfer->verify ? "and verified " : "",
+			   size_format(transfer->done_bytes, total),
+			   size_format(transfer->hole_bytes, holes), seconds);
 	return 0;
 }
 

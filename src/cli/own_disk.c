@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "control/client.h"
+#include "output.h"
 
 /* What is known of a disk, whoever has it open. */
 struct disk_description {
@@ -37,24 +38,17 @@ bool own_disk_is_same(const struct own_disk *one, const struct own_disk *other)
 	return is_same_disk(describe(one), describe(other));
 }
 
-static const char *text_field(json_t *object, const char *key)
-{
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : "";
-}
-
 static bool is_volume_of(json_t *volume, const struct own_disk *own)
 {
-	bool weak = json_is_true(json_object_get(volume, "weak_identity"));
+	bool weak = field_is_true(volume, "weak_identity");
 	struct fault fault;
 	struct url url;
 
-	if (url_parse(text_field(volume, "url"), &url, &fault) < 0)
+	if (url_parse(field_text(volume, "url"), &url, &fault) < 0)
 		return false;
 	return is_same_disk(describe(own),
 			    (struct disk_description){
-				    .designator = weak ? "" : text_field(volume, "designator"),
+				    .designator = weak ? "" : field_text(volume, "designator"),
 				    .target_name = url.iscsi.target_name,
 				    .lun = url.lun,
 			    });
@@ -63,8 +57,8 @@ static bool is_volume_of(json_t *volume, const struct own_disk *own)
 static int check_volume(const struct own_disk *own, json_t *volume, enum disk_use use,
 			struct fault *fault)
 {
-	bool writable = !json_is_true(json_object_get(volume, "read_only"));
-	const char *name = text_field(volume, "name");
+	bool writable = !field_is_true(volume, "read_only");
+	const char *name = field_text(volume, "name");
 
 	if (!is_volume_of(volume, own) || (!writable && use != USE_OVERWRITE))
 		return 0;
@@ -106,6 +100,21 @@ static int check_reservation(const struct own_disk *own, struct fault *fault)
 			 "%s is in use, reserved under key 0x%016" PRIx64
 			 "; detach it on that host, or take it with --exclusive --preempt",
 			 own->url, status.reservation_key);
+}
+
+int own_engine_new(struct engine **engine, struct fault *fault)
+{
+	int error = engine_new(NULL, engine, fault);
+
+	if (!error)
+		log_start_writer(LOG_STYLE_TERMINAL);
+	return error;
+}
+
+void own_engine_free(struct engine *engine)
+{
+	engine_free(engine);
+	log_stop_writer();
 }
 
 int own_disk_prepare(struct own_disk *own, const struct invocation *invocation, const char *url,

@@ -17,6 +17,10 @@ struct own_disk {
 	char url[URL_TEXT_SIZE];
 };
 
+/* An engine that saves nothing, and whose workers never wait for standard error. */
+int own_engine_new(struct engine **engine, struct fault *fault);
+void own_engine_free(struct engine *engine);
+
 /* Fills in @options, so that the caller can check or change them before anything is sent. */
 int own_disk_prepare(struct own_disk *own, const struct invocation *invocation, const char *url,
 		     struct fault *fault);

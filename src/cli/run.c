@@ -167,14 +167,14 @@ static int run_command(struct invocation *invocation, struct fault *fault)
 	int result = own_disk_prepare(&run.own, invocation, invocation->operands[0], fault);
 
 	if (result == 0)
-		result = engine_new(NULL, &run.engine, fault);
+		result = own_engine_new(&run.engine, fault);
 	if (result < 0)
 		return result;
 	result = own_disk_check(&run.own, run.engine,
 				run.own.options.disk.read_only ? USE_READ : USE_WRITE, fault);
 	if (result == 0)
 		result = serve_child(&run, fault);
-	engine_free(run.engine);
+	own_engine_free(run.engine);
 	return result;
 }
 

@@ -61,7 +61,6 @@ int wakeup_conclude(int result, const struct fault *fault)
 {
 	if (result >= 0 || !stop_signal)
 		return result;
-	log_stop_writer();
 	log_error(NULL, "%s", fault->text);
 	fflush(stdout);
 	signal(stop_signal, SIG_DFL);
