@@ -42,6 +42,7 @@ foreach name : [
   'libconfig',
   'libibverbs',
   'libisal',
+  'libmicrohttpd',
   'libnl-genl-3.0',
   'librdmacm',
   'libsystemd',

@@ -68,5 +68,8 @@ int attachment_quiesce(struct attachment *attachment, enum attachment_urgency ur
 /* The second half. Users who are still there get errors. Bounded with the target gone. */
 void attachment_close(struct attachment *attachment);
 
-/* Instead of closing: leaves a kernel device and a reservation for the next process. */
-void attachment_hand_over(struct attachment *attachment);
+/*
+ * Instead of closing: leaves a kernel device and a reservation for the next process. Returns false,
+ * with its hooks still in use, if the kernel holds it up: only the end of the process lets go then.
+ */
+bool attachment_hand_over(struct attachment *attachment);

@@ -433,14 +433,15 @@ void attachment_close(struct attachment *attachment)
 	attachment_free(attachment);
 }
 
-void attachment_hand_over(struct attachment *attachment)
+bool attachment_hand_over(struct attachment *attachment)
 {
 	/* Ending the helper's I/O would fail it. The next process recovers as from a crash. */
 	if (!stop_helper(attachment, HAND_OVER_WAIT_MS))
-		return;
+		return false;
 	attachment->frontend->ops->stop(attachment->frontend, FRONTEND_HAND_OVER);
 	disk_close(attachment->disk, DISK_HAND_OVER);
 	attachment_free(attachment);
+	return true;
 }
 
 int attachment_options_expand(struct engine *engine, const struct attach_options *options,

@@ -1,0 +1,126 @@
+/* Making a process fit to serve a disk. */
+#include "daemon/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <linux/capability.h>
+#include <malloc.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+#define MALLOC_ARENAS 2
+#define BIT(capability) (UINT64_C(1) << (capability))
+
+static const uint64_t kept_capabilities =
+	BIT(CAP_SYS_ADMIN) |		   /* NBD and ublk devices, and mounts */
+	BIT(CAP_IPC_LOCK) |		   /* registered buffers */
+	BIT(CAP_NET_ADMIN) |		   /* the NBD socket's buffer size */
+	BIT(CAP_CHOWN) | BIT(CAP_FOWNER) | /* --owner, --group and --mode */
+	BIT(CAP_DAC_OVERRIDE) |		   /* devices and directories that are other users' */
+	BIT(CAP_SYS_PTRACE) |		   /* finding who holds a device, in /proc */
+	BIT(CAP_MKNOD);			   /* a device's node, in a container */
+
+static void raise_limit(int resource)
+{
+	struct rlimit limit;
+
+	if (getrlimit(resource, &limit))
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(resource, &limit);
+}
+
+/* Asking the kernel also covers a capability that counts only in a user namespace. */
+static bool may_lock_without_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit))
+		return false;
+	if (limit.rlim_cur == RLIM_INFINITY)
+		return true;
+
+	size_t bytes = limit.rlim_cur + (size_t)getpagesize();
+	void *probe = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+
+	return probe != MAP_FAILED && !munmap(probe, bytes);
+}
+
+/*
+ * Code is read in now, so that no fault has to wait for a disk. Later memory is locked as it is
+ * touched, so that idle stacks and buffers cost nothing. Under a limit, buffers need all of it.
+ */
+static void lock_memory(void)
+{
+	if (!may_lock_without_limit())
+		log_debug(NULL, "not locked in memory, since locked memory is limited");
+	else if (mlockall(MCL_CURRENT) || mlockall(MCL_FUTURE | MCL_ONFAULT))
+		log_warning(NULL, "cannot lock this process in memory: %s", strerror(errno));
+}
+
+void process_prepare_for_io(void)
+{
+	raise_limit(RLIMIT_NOFILE);
+	raise_limit(RLIMIT_MEMLOCK);
+	/* Each short-lived thread would otherwise leave an arena of its own behind, locked. */
+	mallopt(M_ARENA_MAX, MALLOC_ARENAS);
+	if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0))
+		log_debug(NULL,
+			  "memory reclaim may wait on this process, which lacks CAP_SYS_RESOURCE");
+	prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+	lock_memory();
+}
+
+void process_avoid_oom_killer(void)
+{
+	static const char never[] = "-1000";
+	int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+
+	if (fd < 0 || write(fd, never, strlen(never)) < 0)
+		log_debug(NULL, "the out-of-memory killer may choose this process");
+	if (fd >= 0)
+		close(fd);
+}
+
+void process_drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	/* Without this, a program that root runs would get them all back. */
+	for (unsigned int capability = 0; capability < 64; capability++) {
+		if (!(kept_capabilities & BIT(capability)))
+			prctl(PR_CAPBSET_DROP, capability, 0, 0, 0);
+	}
+	if (syscall(SYS_capget, &header, sets))
+		return;
+	for (unsigned int i = 0; i < _LINUX_CAPABILITY_U32S_3; i++) {
+		uint32_t kept = (uint32_t)(kept_capabilities >> (32 * i));
+
+		sets[i].effective &= kept;
+		sets[i].permitted &= kept;
+		sets[i].inheritable &= kept;
+	}
+	if (syscall(SYS_capset, &header, sets))
+		log_warning(NULL, "cannot drop capabilities: %s", strerror(errno));
+}
+
+static void free_wiped(void *memory)
+{
+	if (memory)
+		explicit_bzero(memory, malloc_usable_size(memory));
+	free(memory);
+}
+
+void process_wipe_freed_json(void)
+{
+	json_set_alloc_funcs(malloc, free_wiped);
+}

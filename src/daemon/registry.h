@@ -1,0 +1,79 @@
+/* The daemon's volumes: finding them, and who may touch one when. */
+#pragma once
+
+#include "daemon.h"
+
+/*
+ * One thread at a time owns an entry, to attach, change or detach it. Any number may pin it, which
+ * keeps it in the list and its attachment open. Fields change only under the daemon's lock; the
+ * owner may read them without it.
+ */
+struct entry {
+	struct list node;
+	struct daemon *daemon;
+	bool owned;
+	unsigned int pins;
+	struct record record;
+	pthread_mutex_t saving;	       /* orders the writes of the record */
+	struct attachment *attachment; /* NULL until it is attached */
+	/* Listed, and attempted in the background, while it is not attached. */
+	bool wanted;
+	unsigned int failures;
+	uint64_t next_attempt_ns;
+	struct fault last_error;
+	/* The last value seen in the files, so that a reload keeps one that `set` gave. */
+	uint64_t configured_timeout_ms;
+};
+
+static inline const char *entry_name(const struct entry *entry)
+{
+	return entry->record.options.name;
+}
+
+/* These three need the daemon's lock. */
+
+struct entry *registry_find(struct daemon *daemon, const char *name);
+/* The new entry is the caller's own. NULL if memory ran out. */
+struct entry *registry_add(struct daemon *daemon, const struct attach_options *options);
+/* Waits for any entry to change hands. Fails once @deadline_ns has passed. */
+int registry_wait(struct daemon *daemon, uint64_t deadline_ns, struct fault *fault);
+
+/* How long a request waits for another that owns its volume. Longer than any step. */
+#define REGISTRY_WAIT_MS 120000
+
+/* Waits until it is free. FAULT_NOT_FOUND if it has gone. */
+int registry_own(struct daemon *daemon, const char *name, struct entry **entry,
+		 struct fault *fault);
+void registry_disown(struct entry *entry);
+/* Unlinks and frees an entry that the caller owns and that has no attachment. */
+void registry_remove(struct entry *entry);
+/* Takes the attachment from an entry that the caller owns, once nobody is using it. */
+struct attachment *registry_take_attachment(struct entry *entry);
+
+/* FAULT_NOT_FOUND unless it is attached. The attachment stays open until it is unpinned. */
+int registry_pin(struct daemon *daemon, const char *name, struct entry **entry,
+		 struct attachment **attachment, struct fault *fault);
+void registry_unpin(struct entry *entry);
+
+/* All that is reported about a volume, at one moment. */
+struct snapshot {
+	char name[VOLUME_NAME_SIZE];
+	char url[URL_TEXT_SIZE];
+	char initiator_name[ISCSI_NAME_SIZE];
+	char path[PATH_MAX]; /* these two may be empty */
+	char link[2 * VOLUME_NAME_SIZE];
+	enum frontend_kind frontend;
+	bool persistent;
+	uint64_t no_path_timeout_ms;
+	struct volume_status status;
+	struct volume_stats stats;
+};
+
+typedef void snapshot_visitor(void *context, const struct snapshot *snapshot);
+
+/* Visits the volume called @name, or each for NULL. Returns how many. */
+size_t registry_visit(struct daemon *daemon, const char *name, snapshot_visitor *visit,
+		      void *context);
+
+/* An array of the names of all volumes. NULL if memory ran out. */
+json_t *registry_names(struct daemon *daemon);

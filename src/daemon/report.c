@@ -1,0 +1,178 @@
+/* A volume and its counters as JSON. */
+#include "report.h"
+
+#include <inttypes.h>
+
+struct member {
+	const char *key;
+	json_t *value;
+};
+
+struct gathering {
+	report_format *format;
+	json_t *reports;
+};
+
+/* Takes every value's reference. */
+static json_t *object_of(const struct member *members, size_t count)
+{
+	json_t *object = json_object();
+	bool complete = true;
+
+	for (size_t i = 0; i < count; i++)
+		complete &= !json_object_set_new(object, members[i].key, members[i].value);
+	if (complete)
+		return object;
+	json_decref(object);
+	return NULL;
+}
+
+static void append_or_drop(json_t **array, json_t *element)
+{
+	if (!json_array_append_new(*array, element))
+		return;
+	json_decref(*array);
+	*array = NULL;
+}
+
+static json_t *number(uint64_t value)
+{
+	return json_integer((json_int_t)value);
+}
+
+static json_t *text_or_null(const char *text)
+{
+	return *text ? json_string(text) : json_null();
+}
+
+static json_t *report_path(const struct path_status *path)
+{
+	char portal[PORTAL_TEXT_SIZE];
+	const struct member members[] = {
+		{ "portal", json_string(portal_format(&path->portal, portal)) },
+		{ "state", json_string(path_state_name(path->state)) },
+		{ "discovered", json_boolean(path->discovered) },
+		{ "optimized", json_boolean(path->optimized) },
+		{ "connections", number(path->connections_up) },
+		{ "credits", number(path->credits) },
+		{ "in_flight", number(path->in_flight) },
+		{ "latency_ns", number(path->latency_ns) },
+		{ "commands", number(path->commands) },
+		{ "reconnects", number(path->reconnects) },
+		{ "remote_invalidations", number(path->remote_invalidations) },
+		{ "provider", json_string(path->provider) },
+		{ "device", json_string(path->device) },
+		{ "key_strategy", json_string(path->key_strategy) },
+		{ "last_error", text_or_null(path->last_error.text) },
+	};
+
+	return object_of(members, ARRAY_LENGTH(members));
+}
+
+static json_t *report_paths(const struct volume_status *status)
+{
+	json_t *paths = json_array();
+
+	for (unsigned int i = 0; i < status->path_count; i++)
+		append_or_drop(&paths, report_path(&status->paths[i]));
+	return paths;
+}
+
+json_t *report_volume(const struct snapshot *snapshot)
+{
+	const struct volume_status *status = &snapshot->status;
+	const struct volume_info *info = &status->info;
+	uint64_t timeout_ms = snapshot->no_path_timeout_ms;
+	uint64_t key = status->reservation_key;
+	const struct member members[] = {
+		{ "name", json_string(snapshot->name) },
+		{ "url", json_string(snapshot->url) },
+		{ "path", text_or_null(snapshot->path) },
+		{ "link", text_or_null(snapshot->link) },
+		{ "frontend", json_string(frontend_kind_name(snapshot->frontend)) },
+		{ "state", json_string(volume_state_name(status->state)) },
+		{ "size_bytes", number(info->size_bytes) },
+		{ "block_size", number(info->block_size) },
+		{ "physical_block_size", number(info->physical_block_size) },
+		{ "read_only", json_boolean(info->read_only) },
+		{ "protection", json_boolean(info->protection) },
+		{ "vendor", json_string(info->vendor) },
+		{ "model", json_string(info->model) },
+		{ "serial", json_string(info->identity.serial) },
+		{ "designator", json_string(info->identity.designator) },
+		{ "weak_identity", json_boolean(info->weak_identity) },
+		{ "initiator_name", json_string(snapshot->initiator_name) },
+		{ "persistent", json_boolean(snapshot->persistent) },
+		{ "no_path_timeout_ms",
+		  timeout_ms == WAIT_FOREVER ? json_null() : number(timeout_ms) },
+		{ "reservation", json_string(reservation_state_name(status->reservation)) },
+		{ "reservation_key", key ? json_sprintf("0x%016" PRIx64, key) : json_null() },
+		{ "shrunk_to_bytes", number(status->shrunk_to_bytes) },
+		{ "in_flight", number(status->in_flight) },
+		{ "waiting_requests", number(status->waiting_requests) },
+		{ "awaiting_fence", json_boolean(status->awaiting_fence) },
+		{ "last_error", text_or_null(status->last_error.text) },
+		{ "paths", report_paths(status) },
+	};
+
+	return object_of(members, ARRAY_LENGTH(members));
+}
+
+static json_t *report_latency(const struct latency_histogram *histogram)
+{
+	json_t *buckets = json_array();
+
+	for (size_t i = 0; i < LATENCY_BUCKETS; i++)
+		append_or_drop(&buckets, number(histogram->buckets[i]));
+	return json_pack("{so so}", "total_ns", number(histogram->total_ns), "buckets", buckets);
+}
+
+json_t *report_counters(const struct snapshot *snapshot)
+{
+	const struct volume_stats *stats = &snapshot->stats;
+	const struct member members[] = {
+		{ "name", json_string(snapshot->name) },
+		{ "state", json_string(volume_state_name(snapshot->status.state)) },
+		{ "reads", number(stats->reads) },
+		{ "writes", number(stats->writes) },
+		{ "flushes", number(stats->flushes) },
+		{ "trims", number(stats->trims) },
+		{ "zeroes", number(stats->zeroes) },
+		{ "read_bytes", number(stats->read_bytes) },
+		{ "written_bytes", number(stats->written_bytes) },
+		{ "copied_bytes", number(stats->copied_bytes) },
+		{ "errors", number(stats->errors) },
+		{ "retries", number(stats->retries) },
+		{ "credit_waits", number(stats->credit_waits) },
+		{ "reconnects", number(stats->reconnects) },
+		{ "protection_errors", number(stats->protection_errors) },
+		{ "in_flight", number(snapshot->status.in_flight) },
+		{ "waiting_requests", number(snapshot->status.waiting_requests) },
+		{ "read_latency", report_latency(&stats->read_latency) },
+		{ "write_latency", report_latency(&stats->write_latency) },
+	};
+
+	return object_of(members, ARRAY_LENGTH(members));
+}
+
+static void gather_one(void *context, const struct snapshot *snapshot)
+{
+	struct gathering *gathering = context;
+
+	append_or_drop(&gathering->reports, gathering->format(snapshot));
+}
+
+int report_gather(struct daemon *daemon, const char *name, report_format *format, json_t **result,
+		  struct fault *fault)
+{
+	struct gathering gathering = { format, json_array() };
+
+	registry_visit(daemon, name, gather_one, &gathering);
+	if (!gathering.reports)
+		return fault_out_of_memory(fault);
+	*result = json_incref(name ? json_array_get(gathering.reports, 0) : gathering.reports);
+	json_decref(gathering.reports);
+	if (!*result)
+		return fault_set(fault, FAULT_NOT_FOUND, "%s is being attached or detached", name);
+	return 0;
+}

@@ -1,0 +1,196 @@
+/*
+ * The small parent process that brings the serving one back after a crash. It keeps the control
+ * socket open meanwhile, so that clients only wait. It has one thread, and so may fork.
+ */
+#include "supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "server.h"
+#include "threads.h"
+
+/* Unlike the program's, so that killing the daemon by name spares its supervisor. */
+#define SUPERVISOR_NAME "iser-supervisor"
+#define SERVER_NAME "iser-attachd"
+#define FIRST_BACKOFF_MS 50U
+#define LAST_BACKOFF_MS 2000U
+#define STABLE_MS 3000
+#define STOP_WAIT_MS 19000
+#define CHECK_WAIT_MS 10000
+#define CHECK_POLL_US 2000
+
+struct supervisor {
+	struct instance *instance;
+	sigset_t signals;
+	bool stopping;
+	unsigned int backoff_ms;
+};
+
+void supervisor_signals(sigset_t *signals)
+{
+	sigemptyset(signals);
+	sigaddset(signals, SIGTERM);
+	sigaddset(signals, SIGINT);
+	sigaddset(signals, SIGHUP);
+	sigaddset(signals, SIGCHLD);
+}
+
+/* The next signal, or 0 once @deadline_ns has passed. */
+static int take_signal(struct supervisor *supervisor, uint64_t deadline_ns)
+{
+	for (uint64_t now_ns = monotonic_ns(); now_ns < deadline_ns; now_ns = monotonic_ns()) {
+		struct timespec left = {
+			.tv_sec = (time_t)((deadline_ns - now_ns) / NS_PER_SECOND),
+			.tv_nsec = (long)((deadline_ns - now_ns) % NS_PER_SECOND),
+		};
+		int signal = sigtimedwait(&supervisor->signals, NULL,
+					  deadline_ns == SCHEDULER_NEVER ? NULL : &left);
+
+		supervisor->stopping |= signal == SIGTERM || signal == SIGINT;
+		if (signal > 0)
+			return signal;
+	}
+	return 0;
+}
+
+/* Passes signals on. Returns the child's wait status. */
+static int await_server(struct supervisor *supervisor, pid_t server)
+{
+	uint64_t deadline_ns = SCHEDULER_NEVER;
+	int status;
+
+	for (;;) {
+		/* As a container's first process, this one also inherits orphans. */
+		for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+			if (ended == server)
+				return status;
+		}
+
+		int signal = take_signal(supervisor, deadline_ns);
+
+		if (signal != SIGCHLD)
+			kill(server, signal ? signal : SIGKILL);
+		if (!signal)
+			return W_EXITCODE(0, SIGKILL);
+		if (supervisor->stopping && deadline_ns == SCHEDULER_NEVER)
+			deadline_ns = deadline_in(STOP_WAIT_MS);
+	}
+}
+
+static void back_off(struct supervisor *supervisor, uint64_t started_ns)
+{
+	if (monotonic_ns() - started_ns > STABLE_MS * NS_PER_MS)
+		supervisor->backoff_ms = 0;
+
+	uint64_t deadline_ns = deadline_in(supervisor->backoff_ms);
+
+	supervisor->backoff_ms =
+		MIN(MAX(2 * supervisor->backoff_ms, FIRST_BACKOFF_MS), LAST_BACKOFF_MS);
+	while (!supervisor->stopping && take_signal(supervisor, deadline_ns))
+		continue;
+}
+
+static void log_end(int status)
+{
+	if (WIFSIGNALED(status))
+		log_error(NULL, "the daemon was ended by SIG%s; starting another",
+			  sigabbrev_np(WTERMSIG(status)));
+	else
+		log_error(NULL, "the daemon exited with status %d; starting another",
+			  WEXITSTATUS(status));
+}
+
+static bool exited_with(int status, int code)
+{
+	return WIFEXITED(status) && WEXITSTATUS(status) == code;
+}
+
+static int supervise(struct supervisor *supervisor)
+{
+	struct instance *instance = supervisor->instance;
+
+	for (bool first = !instance->inherited; !supervisor->stopping; first = false) {
+		uint64_t started_ns = monotonic_ns();
+		pid_t parent = getpid();
+		pid_t server = fork();
+		int status = W_EXITCODE(SERVER_EXIT_CANNOT_START, 0);
+
+		if (server == 0) {
+			prctl(PR_SET_NAME, SERVER_NAME);
+			exit(server_run(instance, parent));
+		}
+		if (server < 0)
+			log_error(NULL, "cannot start a process: %s", strerror(errno));
+		if (instance->ready_fd >= 0)
+			close(instance->ready_fd);
+		instance->ready_fd = -1;
+		if (server > 0)
+			status = await_server(supervisor, server);
+		if (exited_with(status, 0) || supervisor->stopping)
+			return exited_with(status, 0) ? 0 : FAULT_IO;
+		/* Later on there may be devices that wait for it, so it is tried again. */
+		if (first && exited_with(status, SERVER_EXIT_CANNOT_START))
+			return FAULT_HOST;
+		instance_keep_log(instance);
+		if (exited_with(status, SERVER_EXIT_RESTART)) {
+			instance_execute(instance);
+			continue;
+		}
+		log_end(status);
+		back_off(supervisor, started_ns);
+	}
+	return 0;
+}
+
+int supervisor_run(struct instance *instance)
+{
+	struct supervisor supervisor = { .instance = instance };
+
+	supervisor_signals(&supervisor.signals);
+	prctl(PR_SET_NAME, SUPERVISOR_NAME);
+
+	int code = supervise(&supervisor);
+
+	instance_release(instance);
+	return code;
+}
+
+static bool ends_well(pid_t child)
+{
+	uint64_t deadline_ns = deadline_in(CHECK_WAIT_MS);
+	int status = -1;
+
+	while (!waitpid(child, &status, WNOHANG)) {
+		if (monotonic_ns() > deadline_ns)
+			kill(child, SIGKILL);
+		usleep(CHECK_POLL_US);
+	}
+	return !status;
+}
+
+int supervisor_check_program(const char *program, struct fault *fault)
+{
+	const char *arguments[] = { program, "--version", NULL };
+	posix_spawn_file_actions_t actions;
+	pid_t child;
+
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+
+	int error = posix_spawn(&child, program, &actions, NULL, (char *const *)arguments, environ);
+
+	posix_spawn_file_actions_destroy(&actions);
+	if (error)
+		return fault_set(fault, FAULT_HOST, "cannot run %s: %s", program, strerror(error));
+	if (!ends_well(child))
+		return fault_set(fault, FAULT_HOST, "`%s --version` fails; install it again",
+				 program);
+	return 0;
+}
