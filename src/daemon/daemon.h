@@ -26,6 +26,7 @@ struct daemon {
 	struct record_store detached;
 	int wake_fd; /* makes the main thread look at everything again */
 	_Atomic enum daemon_stopping stopping;
+	atomic_bool host_going_down;
 	atomic_uint requests;  /* being served */
 	atomic_uint followers; /* those of them that only follow events */
 

@@ -108,6 +108,18 @@ static void forget_disk(struct entry *entry)
 	record_remove(&entry->daemon->records, entry_name(entry));
 }
 
+void entry_apply_no_path_timeout(struct entry *entry, struct attachment *attachment)
+{
+	pthread_mutex_lock(&entry->daemon->lock);
+
+	uint64_t timeout_ms = entry->record.options.disk.no_path_timeout_ms;
+
+	pthread_mutex_unlock(&entry->daemon->lock);
+	if (entry->daemon->host_going_down && timeout_ms > ENTRY_POWER_OFF_TIMEOUT_MS)
+		timeout_ms = ENTRY_POWER_OFF_TIMEOUT_MS;
+	disk_set_no_path_timeout(attachment_disk(attachment), timeout_ms);
+}
+
 static void adopt(struct entry *entry, struct attachment *attachment)
 {
 	const char *path = attachment_path(attachment);
@@ -119,6 +131,8 @@ static void adopt(struct entry *entry, struct attachment *attachment)
 	entry->last_error = (struct fault){ 0 };
 	text_copy(entry->record.path, sizeof(entry->record.path), path);
 	pthread_mutex_unlock(&entry->daemon->lock);
+	if (entry->daemon->host_going_down)
+		entry_apply_no_path_timeout(entry, attachment);
 	if (moved)
 		save_or_log(entry);
 	publish(entry, true);
@@ -204,6 +218,6 @@ int entry_set_no_path_timeout(struct entry *entry, uint64_t timeout_ms, struct f
 	pthread_mutex_unlock(&entry->daemon->lock);
 	if (!entry->attachment)
 		return 0;
-	disk_set_no_path_timeout(attachment_disk(entry->attachment), timeout_ms);
+	entry_apply_no_path_timeout(entry, entry->attachment);
 	return entry_save(entry, fault);
 }

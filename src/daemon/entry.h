@@ -18,5 +18,10 @@ void entry_set_persistent(struct entry *entry, bool persistent);
 /* It takes effect even if it cannot be saved, which is the error. */
 int entry_set_no_path_timeout(struct entry *entry, uint64_t timeout_ms, struct fault *fault);
 
+#define ENTRY_POWER_OFF_TIMEOUT_MS 15000
+
+/* Gives the disk its timeout, or that one if the host is going down. A pin is enough for this. */
+void entry_apply_no_path_timeout(struct entry *entry, struct attachment *attachment);
+
 /* Writes, or removes, the CDI file of a kernel device. */
 void entry_publish(struct entry *entry, const char *cdi_directory, bool present);

@@ -25,7 +25,7 @@ static const char usage[] =
 	"  --help, --version\n"
 	"\n"
 	"SIGHUP reloads the configuration. SIGTERM stops the daemon, and leaves the devices that\n"
-	"are in use for the next one.\n";
+	"are in use for the next one. After SIGPWR, I/O waits at most 15 s for a path.\n";
 
 static int inherit_descriptor(const char *text, int *fd, struct fault *fault)
 {

@@ -150,6 +150,8 @@ static void take_signals(struct server *server)
 	while (read(server->signal_fd, &signal, sizeof(signal)) == sizeof(signal)) {
 		if (signal.ssi_signo == SIGHUP)
 			requests_reload(&server->daemon);
+		else if (signal.ssi_signo == SIGPWR)
+			stopping_expect_power_off(&server->daemon);
 		else if (signal.ssi_signo != SIGCHLD)
 			daemon_stop(&server->daemon, DAEMON_TERMINATE);
 	}

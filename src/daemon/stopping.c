@@ -155,6 +155,29 @@ static void await_attempts(struct daemon *daemon)
 	pthread_mutex_unlock(&daemon->lock);
 }
 
+void stopping_expect_power_off(struct daemon *daemon)
+{
+	struct attachment *attachment;
+	struct fault ignored;
+	struct entry *entry;
+
+	if (atomic_exchange(&daemon->host_going_down, true))
+		return;
+	log_info(NULL, "the host is going down, so I/O waits at most %d s for a path",
+		 ENTRY_POWER_OFF_TIMEOUT_MS / 1000);
+
+	json_t *names = registry_names(daemon);
+
+	for (size_t i = 0; i < json_array_size(names); i++) {
+		if (registry_pin(daemon, json_string_value(json_array_get(names, i)), &entry,
+				 &attachment, &ignored))
+			continue;
+		entry_apply_no_path_timeout(entry, attachment);
+		registry_unpin(entry);
+	}
+	json_decref(names);
+}
+
 bool stopping_release_volumes(struct daemon *daemon)
 {
 	static struct sweep all;

@@ -39,6 +39,7 @@ void supervisor_signals(sigset_t *signals)
 	sigaddset(signals, SIGTERM);
 	sigaddset(signals, SIGINT);
 	sigaddset(signals, SIGHUP);
+	sigaddset(signals, SIGPWR);
 	sigaddset(signals, SIGCHLD);
 }
 
