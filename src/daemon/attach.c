@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "commands.h"
 #include "entry.h"
+#include "persistence.h"
 #include "report.h"
 #include "threads.h"
 
@@ -141,6 +142,20 @@ static void open_one(void *context, size_t index)
 	batch->fault = fault;
 }
 
+/* A definition that was written without an identity is left without one. */
+static bool wants_identity(const struct configuration *configuration, const char *name)
+{
+	const struct configured_volume *volume = configuration_volume_find(configuration, name);
+	struct attach_options configured;
+	struct fault ignored;
+	bool wants = !volume ||
+		     configuration_volume_options(configuration, volume, &configured, &ignored) ||
+		     *configured.identity;
+
+	explicit_bzero(&configured, sizeof(configured));
+	return wants;
+}
+
 static int persist(struct batch *batch, size_t index, struct fault *fault)
 {
 	struct item *item = &batch->items[index];
@@ -150,7 +165,8 @@ static int persist(struct batch *batch, size_t index, struct fault *fault)
 
 	/* After a reboot, only this tells the disk from another that was put in its place. */
 	disk_get_info(attachment_disk(item->entry->attachment), &info);
-	if (!*options->identity && !info.weak_identity)
+	if (!*options->identity && !info.weak_identity &&
+	    wants_identity(batch->configuration, options->name))
 		text_copy(options->identity, sizeof(options->identity), info.identity.designator);
 
 	int error = configuration_persist(batch->configuration, options, fault);
@@ -183,7 +199,7 @@ static int report(struct batch *batch, struct fault *fault)
 			return fault_out_of_memory(fault);
 		if (item->opened && warning && warning != last_warning)
 			request_warn(request, name, "%s", last_warning = warning);
-		record_remove(&request->daemon->detached, name);
+		persistence_note_attached(item->entry);
 	}
 	return 0;
 }

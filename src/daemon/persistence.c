@@ -24,17 +24,23 @@ void persistence_note_detached(struct entry *entry)
 		log_warning(entry_name(entry), "a restart will attach it again: %s", fault.text);
 }
 
-static bool stays_detached(struct daemon *daemon, const struct attach_options *configured)
+static bool was_detached(struct daemon *daemon, const struct attach_options *options)
 {
 	struct record record;
 	struct fault ignored;
-	bool stays = !record_load(&daemon->detached, configured->name, &record, &ignored) &&
-		     !attach_options_differ(&record.options, configured, NULL, 0);
+	bool same = !record_load(&daemon->detached, options->name, &record, &ignored) &&
+		    !attach_options_differ(&record.options, options, NULL, 0);
 
 	explicit_bzero(&record, sizeof(record));
-	if (!stays)
-		record_remove(&daemon->detached, configured->name);
-	return stays;
+	return same;
+}
+
+void persistence_note_attached(struct entry *entry)
+{
+	if (was_detached(entry->daemon, &entry->record.options))
+		entry_set_persistent(entry, true);
+	if (entry->record.persistent)
+		record_remove(&entry->daemon->detached, entry_name(entry));
 }
 
 static void remove_note(void *store, const struct record *record)
@@ -177,7 +183,8 @@ static void add_if_new(struct reconciling *reconciling, const struct configured_
 			     "it is not attached until this is mended and reloaded: %s",
 			     fault.text);
 		events_add(daemon->events, volume->name, "alarm", fault.text);
-	} else if (!stays_detached(daemon, &options) && want(daemon, &options)) {
+	} else if (!was_detached(daemon, &options) && want(daemon, &options)) {
+		record_remove(&daemon->detached, volume->name);
 		list_under(reconciling, "attached", volume->name);
 	}
 	explicit_bzero(&options, sizeof(options));

@@ -11,5 +11,7 @@ void persistence_start(struct daemon *daemon, const struct configuration *config
  * configuration changes. @entry is closed, and about to be removed.
  */
 void persistence_note_detached(struct entry *entry);
+/* Attaching it again as it was makes it the persisted volume again. */
+void persistence_note_attached(struct entry *entry);
 /* After a full stop, as after a boot, every persisted volume is attached again. */
 void persistence_clear_notes(struct daemon *daemon);

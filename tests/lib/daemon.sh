@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# The daemon of a test's own directories. Source this after suite.sh.
+
+# Call it after starting the targets, so that the daemon goes first when the test ends.
+daemon_use() {
+	defer daemon_end
+}
+
+daemon_pid() {
+	cat "$ISER_ATTACH_RUNTIME_DIR/daemon.pid"
+}
+
+supervisor_pid() {
+	ps -o ppid= -p "$(daemon_pid)" | tr -d ' '
+}
+
+process_is_gone() { # PID
+	[[ $(ps -o stat= -p "$1") != [!Z]* ]]
+}
+
+daemon_is_not() { # PID
+	local pid
+	pid=$(daemon_pid 2> /dev/null) && [[ $pid != "$1" ]]
+}
+
+# Returns once its successor has taken the volumes over.
+daemon_crash() {
+	local pid
+	pid=$(daemon_pid)
+	kill -KILL "$pid"
+	wait_until 10 daemon_is_not "$pid"
+	iser-attach list > /dev/null
+}
+
+# Its log goes to the test's output, which is shown only on a failure.
+daemon_end() {
+	local names
+	mapfile -t names < <(timeout 30 iser-attach list --json | jq -r '.[].name')
+	((${#names[@]} == 0)) || timeout 60 iser-attach detach --force "${names[@]}"
+	timeout 30 iser-attach shutdown || kill -KILL "$(supervisor_pid)" "$(daemon_pid)"
+	tail -n 25 "$ISER_ATTACH_RUNTIME_DIR/daemon.log" 2> /dev/null
+}
+
+volume_field() { # VOLUME JQ_FILTER
+	iser-attach status "$1" --json | jq -r "$2"
+}
+
+volume_is() { # VOLUME STATE
+	[[ $(volume_field "$1" .state) == "$2" ]]
+}
+
+volume_names() {
+	iser-attach list --json | jq -r 'map(.name) | join(" ")'
+}
+
+# Sends standard input to the control socket as it is, and prints the reply.
+control_send() {
+	socat -t 30 - "UNIX-CONNECT:$ISER_ATTACH_RUNTIME_DIR/control.sock"
+}
