@@ -13,6 +13,7 @@ foreach directory : [
   'iscsi',
   'iwarp',
   'iser',
+  'lab',
   'tcp',
   'pool',
   'simulation',

@@ -146,8 +146,8 @@ lio_session_count() {
 	echo "$(< "${LIO_TPG%/*}/fabric_statistics/iscsi_instance/sessions")"
 }
 
-# tgt_admin OPERATION MODE [ARG...]   on the lab's target
-tgt_admin() {
+# tgt_manage OPERATION MODE [ARG...]   on the lab's target
+tgt_manage() {
 	tgtadm --lld iser --tid 1 --op "$1" --mode "$2" "${@:3}"
 }
 
@@ -171,20 +171,20 @@ tgt_is_running() {
 
 # tgt_up FILE [BLOCK_SIZE]   tgt with default settings: LUN 1 is FILE, on all three addresses.
 tgt_up() {
-	if ! tgt_is_running || ! tgt_admin delete target 2> /dev/null; then
+	if ! tgt_is_running || ! tgt_manage delete target 2> /dev/null; then
 		tgt_down && tgt_start
 	fi
-	tgt_admin new target -T $TGT_IQN
+	tgt_manage new target -T $TGT_IQN
 	tgt_lun 1 "$@"
 	# Over iSER, tgt wants both the address and the name on its lists, and names have no wildcard.
-	tgt_admin bind target -I ALL
-	tgt_admin bind target --initiator-name $HOST_IQN
-	tgt_admin bind target --initiator-name $OTHER_IQN
+	tgt_manage bind target -I ALL
+	tgt_manage bind target --initiator-name $HOST_IQN
+	tgt_manage bind target --initiator-name $OTHER_IQN
 }
 
 tgt_lun() { # NUMBER FILE [BLOCK_SIZE]
-	tgt_admin new logicalunit --lun "$1" -b "$2" --blocksize "${3:-512}"
-	tgt_admin update logicalunit --lun "$1" --params thin_provisioning=1
+	tgt_manage new logicalunit --lun "$1" -b "$2" --blocksize "${3:-512}"
+	tgt_manage update logicalunit --lun "$1" --params thin_provisioning=1
 }
 
 # tgtd holds every RDMA device open, so this must come before `rdma link delete`.

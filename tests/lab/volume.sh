@@ -1,0 +1,188 @@
+# shellcheck shell=bash source-path=SCRIPTDIR disable=SC2034
+# For suites about one attached volume, named v: serving it, watching it, and loading it.
+. "$(dirname "${BASH_SOURCE[0]}")/lab.sh"
+
+# serve lio|tgt|siw [SIZE] [BLOCK_SIZE]   an empty disk.img at $URL; siw is LIO on Soft-iWARP.
+# $BASE is the URL without its LUN, and $URL_B and $PORTAL_B lead there over the other cable.
+serve() {
+	fabric_up
+	truncate -s "${2:-64M}" disk.img
+	if [[ $1 == tgt ]]; then
+		tgt_up "$WORK/disk.img" "${3:-512}"
+		BASE=iser://$ROCE_A/$TGT_IQN URL=$BASE/1 PORTAL_B=$ROCE_B
+	else
+		lio_up "$WORK/disk.img" "${3:-512}"
+		BASE=iser://$ROCE_A:$LIO_PORT/$LIO_IQN PORTAL_B=$ROCE_B:$LIO_PORT
+		[[ $1 == lio ]] || BASE=${BASE/$ROCE_A/$IWARP}
+		URL=$BASE/0
+	fi
+	URL_B=${URL/$ROCE_A/$ROCE_B}
+	defer stop_daemon
+}
+
+# attach [OPTION...]   $URL as the volume v, on the paths given and no others; sets $DEVICE
+attach() {
+	DEVICE=$(iser-attach "$URL" --name v --no-discover-paths "$@")
+}
+
+detach() {
+	iser-attach detach v
+}
+
+daemon_pid() {
+	echo "$(< "$ISER_ATTACH_RUNTIME_DIR/daemon.pid")"
+}
+
+has_ended() { # PID
+	[[ ! -e /proc/$1/fd/0 ]]
+}
+
+# A volume that is still there means a failed test, whose log is then worth the volume's story.
+stop_daemon() {
+	local pid
+	[[ -s $ISER_ATTACH_RUNTIME_DIR/daemon.pid ]] || return 0
+	pid=$(daemon_pid)
+	has_ended "$pid" && return
+	if timeout 10 iser-attach status v 2> /dev/null; then
+		timeout 10 iser-attach events v | tail -n 20
+		timeout 30 iser-attach detach --force v
+	fi
+	kill "$pid"
+	wait_until 20 has_ended "$pid"
+}
+
+# json_value KEY JSON   the first one; jq needs a second to start in the guest
+json_value() {
+	[[ $2 =~ \"$1\":\ *(\"(([^\"\\]|\\.)*)\"|([^],}[:space:]]+)) ]] || fail "no $1 in $2"
+	echo "${BASH_REMATCH[2]}${BASH_REMATCH[4]}"
+}
+
+status_of() { # KEY
+	json_value "$1" "$(iser-attach status v --json)"
+}
+
+counter() { # KEY
+	json_value "$1" "$(iser-attach stats v --json)"
+}
+
+path_status() { # ADDRESS KEY
+	local status
+	status=$(iser-attach status v --json)
+	status=${status#*\"paths\"}
+	[[ $status == *"$1"* ]] || fail "no path to $1 in $status"
+	json_value "$2" "${status#*"$1"}"
+}
+
+state_is() { # REGEX
+	[[ $(status_of state) =~ ^($1)$ ]]
+}
+
+path_is() { # ADDRESS REGEX
+	[[ $(path_status "$1" state) =~ ^($2)$ ]]
+}
+
+prints_above() { # NUMBER COMMAND...
+	(($("${@:2}") > $1))
+}
+
+wait_for_growth() { # SECONDS COMMAND...
+	wait_until "$1" prints_above "$(($("${@:2}") + 4))" "${@:2}"
+}
+
+now_ms() {
+	echo $((${EPOCHREALTIME/./} / 1000))
+}
+
+# noise FILE MEBIBYTES   no two blocks alike, and quicker under emulation than /dev/urandom
+noise() {
+	[[ -e /run/noise ]] || head -c 1048583 /dev/urandom > /run/noise
+	local copies=()
+	while ((${#copies[@]} < $2)); do copies+=(/run/noise); done
+	cat "${copies[@]}" > "$1"
+	truncate -s "$2M" "$1"
+}
+
+release_mount() {
+	if [[ ${WRITER:-} ]]; then
+		kill "$WRITER"
+		cat writer.log
+	fi
+	[[ ! ${MOUNTED:-} ]] || timeout 5 umount -l "$WORK/mnt"
+}
+
+mount_ext4() {
+	[[ -d /sys/module/ext4 ]] || modprobe ext4
+	mkfs.ext4 -q -b 4096 -E nodiscard,lazy_itable_init=1,lazy_journal_init=1 "$DEVICE"
+	mkdir -p mnt
+	mount -o errors=remount-ro,noinit_itable "$DEVICE" mnt
+	MOUNTED=1
+	defer release_mount
+}
+
+unmount() {
+	umount mnt
+	MOUNTED=
+}
+
+# Unmounts and detaches, and checks the filesystem as the target holds it.
+finish_ext4() {
+	assert_match "$(grep " $WORK/mnt " /proc/mounts)" ' ext4 rw,'
+	unmount
+	detach
+	e2fsck -fn disk.img
+}
+
+writer_start() {
+	steady-writer mnt/data &> writer.log 3>&- &
+	WRITER=$!
+	wait_for_growth 20 counter writes
+}
+
+# Sets $PAUSE_MS to the longest time that any one call took.
+writer_stop() {
+	local status=0
+	kill "$WRITER" || true
+	wait "$WRITER" || status=$?
+	WRITER=
+	((status == 0)) || fail "the writer failed: $(< writer.log)"
+	[[ $(< writer.log) =~ longest_pause_ms=([0-9]+) ]]
+	PAUSE_MS=${BASH_REMATCH[1]}
+}
+
+assert_below() { # VALUE LIMIT WHAT
+	(($1 < $2)) || fail "$3: $1, where the limit is $2"
+}
+
+# fio_verify PATH MEBIBYTES OPTION...   random writes at depth 128, read back and checked
+fio_verify() {
+	timeout 600 fio --name verify --filename "$1" --size "$2M" --rw randwrite --ioengine libaio \
+		--iodepth 128 --direct 1 --verify crc32c --verify_fatal 1 --verify_state_save 0 \
+		--thread --minimal "${@:3}" > fio.log || fail "fio failed: $(< fio.log)"
+}
+
+# Sizes from 512 bytes to 4 MiB. An even spread would be a few large requests, and never deep.
+fio_verify_device() {
+	local sizes=512/30:1536/15:4k/25:8k/10:8704/10:64k/6:516k/3:4m/1
+	fio_verify "$DEVICE" "$(scaled 16 192)" --bssplit $sizes
+}
+
+lio_is_idle() {
+	(($(lio_session_count) == 0))
+}
+
+with_locked_memory() { # LIMIT COMMAND...
+	setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock \
+		prlimit --memlock="$(numfmt --from iec "$1")" "${@:2}"
+}
+
+queue_pair_count() { # PID
+	rdma resource show qp | grep -c " pid $1 " || true
+}
+
+# round_trip MEBIBYTE_OFFSET FILE   a mebibyte written to $DEVICE is in FILE, and reads back
+round_trip() {
+	noise payload 1
+	dd if=payload of="$DEVICE" bs=1M seek="$1" oflag=direct conv=notrunc status=none
+	cmp -n 1M payload "$2" 0 "$1M"
+	dd if="$DEVICE" bs=1M skip="$1" count=1 iflag=direct status=none | cmp - payload
+}
