@@ -54,6 +54,7 @@ enum scsi_reserve_in_action {
 	SCSI_RESERVE_READ_KEYS = 0,
 	SCSI_RESERVE_READ_RESERVATION = 1,
 	SCSI_RESERVE_REPORT_CAPABILITIES = 2,
+	SCSI_RESERVE_READ_FULL_STATUS = 3,
 };
 
 enum scsi_reserve_out_action {

@@ -1,42 +1,10 @@
 /* What a volume and its paths report about themselves. Plain values, safe to copy anywhere. */
 #pragma once
 
-#include "input/portal.h"
+#include "pool/paths.h"
 #include "volume/volume.h"
 
-#define PATHS_MAX 8
-#define CONNECTIONS_MAX 8 /* on each path */
-
 enum volume_state { VOLUME_UP, VOLUME_DEGRADED, VOLUME_WAITING, VOLUME_FAILED };
-
-enum path_state {
-	PATH_UP,
-	PATH_CONNECTING, /* its first attempt, or logged in and proving the LUN */
-	PATH_DOWN,
-	PATH_HELD,    /* it flapped, so it carries I/O only if no other path can */
-	PATH_STANDBY, /* by ALUA */
-	PATH_REFUSED, /* it leads to another disk, or to none */
-	PATH_DRAINING,
-	PATH_DISABLED,
-};
-
-struct path_status {
-	struct portal portal;
-	enum path_state state;
-	bool discovered;
-	bool optimized;
-	unsigned int connections_up;
-	uint32_t credits;
-	uint32_t in_flight;
-	uint64_t latency_ns; /* a moving average */
-	uint64_t commands;   /* of every LUN that shares the path */
-	uint64_t reconnects;
-	uint64_t remote_invalidations;
-	char provider[8];
-	char device[64];
-	char key_strategy[16];
-	struct fault last_error;
-};
 
 enum reservation_state { RESERVATION_NONE, RESERVATION_HELD, RESERVATION_LOST };
 
@@ -82,6 +50,5 @@ enum volume_event_kind {
 
 /* The words of `--json`, such as "degraded". */
 const char *volume_state_name(enum volume_state state);
-const char *path_state_name(enum path_state state);
 const char *reservation_state_name(enum reservation_state state);
 const char *volume_event_kind_name(enum volume_event_kind kind);

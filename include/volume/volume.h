@@ -62,7 +62,7 @@ struct volume_progress {
 	struct volume *volume;
 	uint64_t submitted_ns;
 	uint64_t cursor;
-	uint64_t doubt_ticket;
+	uint64_t doubt_links;
 	uint8_t *edge_block;
 	uint32_t in_flight;
 	uint32_t retries;
@@ -70,6 +70,7 @@ struct volume_progress {
 	uint8_t state;
 	uint8_t avoid_path;
 	bool must_redo;
+	bool needs_flush;
 	bool counted_wait;
 };
 

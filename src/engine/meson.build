@@ -1,0 +1,10 @@
+sources += files(
+  'dialer.c',
+  'disk.c',
+  'disk_calls.c',
+  'engine.c',
+  'memory.c',
+  'paths.c',
+  'records.c',
+  'targets.c',
+)

@@ -6,3 +6,4 @@ sources += files(
   'discovery.c',
   'discovery_reply.c',
 )
+sources += files('link.c', 'pool.c')

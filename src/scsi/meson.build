@@ -1,1 +1,1 @@
-sources += files('lun.c', 'protection.c', 'sense.c')
+sources += files('answers.c', 'build.c', 'identity.c', 'lun.c', 'protection.c', 'sense.c')

@@ -1,0 +1,76 @@
+/* The pool's own structures, shared by pool.c and link.c. */
+#pragma once
+
+#include "pool/pool.h"
+
+/* No login matches this group, so only a LUN reset can fence the link. */
+#define GROUP_AMBIGUOUS (-2)
+
+enum link_state {
+	LINK_IDLE,	 /* no connection: backing off, or its path is not in use */
+	LINK_CONNECTING, /* to its own path */
+	LINK_VISITING,	 /* to another path of the same group, only to end its old session */
+	LINK_UP,
+	LINK_DRAINING,
+	LINK_CLOSING,
+};
+
+enum path_use { PATH_USE_ENABLED, PATH_USE_DISABLED, PATH_USE_DORMANT };
+
+struct link {
+	struct pool *pool;
+	struct path *path;
+	unsigned int number;
+	enum link_state state;
+	struct connection *connection;
+	struct timer timer;
+	uint64_t entered_ns;
+	unsigned int failures; /* since it was last up for a good while */
+	unsigned int visited_path;
+	bool visited_last; /* visits and attempts on its own path take turns */
+	bool has_been_up;
+	int32_t session_group; /* of the session that is up */
+	int32_t stale_group;   /* of the session that may still be there */
+	int fenced_through;
+};
+
+struct path {
+	struct pool *pool;
+	struct portal portal;
+	enum path_use use;
+	bool discovered;
+	bool has_been_up;
+	unsigned int flaps;
+	struct timer hold_timer;
+	uint64_t latency_ns;
+	uint64_t commands;
+	uint64_t reconnects;
+	struct fault last_error;
+};
+
+struct pool {
+	struct pool_config config;
+	struct pool_links masks;
+	struct arena *buffers;
+	struct arena *scratch;
+	struct list clients;
+	struct list waiting;
+	struct deferred wake;
+	struct deferred announce;
+	uint32_t choices;
+	uint32_t command_timeout_ms;
+	void (*closed)(void *context); /* set once the pool is closing */
+	void *closed_context;
+	unsigned int path_count;
+	struct path paths[PATHS_MAX];
+	struct link links[LINKS_MAX];
+};
+
+void link_init(struct link *link, struct pool *pool, unsigned int number);
+/* Starts, drains or stops the link, as its path's use and the clients' doubts now require. */
+void link_review(struct link *link);
+void link_drop(struct link *link);
+/* A path that is up in the group of the link's stale session, or -1. */
+int link_fencing_path(const struct link *link);
+
+void pool_announce_change(struct pool *pool);
