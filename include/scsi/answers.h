@@ -78,6 +78,14 @@ size_t scsi_count_luns(struct scsi_answer answer);
 /* Returns false for a LUN that we cannot address. */
 bool scsi_parse_lun(struct scsi_answer answer, size_t index, uint16_t *number);
 
+/*
+ * Past 255 targets disagree: tgt takes only flat addressing, and would read LIO's form of 300 as
+ * LUN 44. Encodes @number as the answer lists such LUNs, or returns false if it lists none. The
+ * first SCSI_ANSWER_BYTES of any list are enough.
+ */
+bool scsi_address_like_listed(struct scsi_answer answer, uint16_t number,
+			      uint8_t lun[SCSI_LUN_BYTES]);
+
 struct scsi_reservation {
 	bool is_held;
 	uint8_t type;

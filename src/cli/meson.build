@@ -32,3 +32,4 @@ sources += files(
   'status.c',
   'whoami.c',
 )
+programs += {'iser-attach': {'sources': files('main.c')}}

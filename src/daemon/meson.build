@@ -25,3 +25,4 @@ sources += files(
   'supervisor.c',
   'threads.c',
 )
+programs += {'iser-attachd': {'sources': files('main.c'), 'directory': 'sbindir'}}

@@ -157,10 +157,10 @@ void paths_learn(struct engine_target *target, const struct volume_info *info, b
 /* A digest of @count strings. */
 void record_digest(char text[DIGEST_TEXT_SIZE], const char *const *parts, size_t count);
 /* With the engine's lock, before the target is listed. */
-void record_choose_key(struct engine_target *target);
+void session_record_choose_key(struct engine_target *target);
 /* Loads the target's record, or makes one and saves it. */
-int record_open(struct engine_target *target, struct fault *fault);
-int record_save(struct engine_target *target, struct fault *fault);
+int session_record_open(struct engine_target *target, struct fault *fault);
+int session_record_save(struct engine_target *target, struct fault *fault);
 
 enum predecessor { PREDECESSOR_NONE, PREDECESSOR_SAME_ISIDS, PREDECESSOR_OTHER_ISIDS };
 

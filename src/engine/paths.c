@@ -1,5 +1,6 @@
 /* The portals that a target reports for itself, taken on as further paths. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/address.h"
 #include "base/log.h"
@@ -150,7 +151,7 @@ void paths_learn(struct engine_target *target, const struct volume_info *info, b
 	    !target->pools[0].plan.is_tight)
 		find_more_paths(target, &survey, is_resuming);
 	/* A path's ISIDs are on disk before they are used. */
-	if (needs_saving(record, &before) && record_save(target, &fault)) {
+	if (needs_saving(record, &before) && session_record_save(target, &fault)) {
 		log_warning(target->options.iscsi.target_name, "using no further portals: %s",
 			    fault.text);
 		*record = before;

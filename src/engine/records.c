@@ -43,7 +43,7 @@ static bool key_is_in_use(const struct engine_target *target, const char *key)
 	return false;
 }
 
-void record_choose_key(struct engine_target *target)
+void session_record_choose_key(struct engine_target *target)
 {
 	const struct target_options *options = &target->options;
 	char portals[PATHS_MAX][PORTAL_TEXT_SIZE];
@@ -260,7 +260,7 @@ static int with_sessions(struct engine_target *target,
 	return error;
 }
 
-int record_open(struct engine_target *target, struct fault *fault)
+int session_record_open(struct engine_target *target, struct fault *fault)
 {
 	struct session_record *record = &target->record;
 
@@ -275,7 +275,7 @@ int record_open(struct engine_target *target, struct fault *fault)
 	return with_sessions(target, adopt_or_add, fault);
 }
 
-int record_save(struct engine_target *target, struct fault *fault)
+int session_record_save(struct engine_target *target, struct fault *fault)
 {
 	return with_sessions(target, rewrite, fault);
 }

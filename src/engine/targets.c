@@ -197,7 +197,7 @@ static struct engine_target *find_or_add(struct engine *engine,
 	target->options = *options;
 	target->first_worker = engine->next_worker++;
 	pthread_mutex_init(&target->lock, NULL);
-	record_choose_key(target);
+	session_record_choose_key(target);
 	list_append(&engine->targets, &target->node);
 	return target;
 }
@@ -218,7 +218,7 @@ int engine_target_get(struct engine *engine, const struct target_options *option
 	pthread_mutex_lock(&target->lock);
 	target->users++;
 
-	int error = target->pool_count ? 0 : record_open(target, fault);
+	int error = target->pool_count ? 0 : session_record_open(target, fault);
 
 	while (!error && target->pool_count < queues)
 		error = add_pool(target, queues, fault);

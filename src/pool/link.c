@@ -70,7 +70,7 @@ static void close_connection(struct link *link, bool log_out)
 	connection_close(link->connection, log_out);
 }
 
-int link_fencing_path(const struct link *link)
+int pool_link_fencing_path(const struct link *link)
 {
 	const struct pool *pool = link->pool;
 
@@ -96,7 +96,7 @@ static bool is_in_doubt(const struct link *link)
 /* The other path through which the link should fence itself, or -1. */
 static int path_to_visit(const struct link *link)
 {
-	int path = is_in_doubt(link) ? link_fencing_path(link) : -1;
+	int path = is_in_doubt(link) ? pool_link_fencing_path(link) : -1;
 
 	return path == (int)path_number(link) ? -1 : path;
 }
@@ -316,7 +316,7 @@ static const struct connection_events link_events = {
 	.closed = on_closed,
 };
 
-void link_init(struct link *link, struct pool *pool, unsigned int number)
+void pool_link_init(struct link *link, struct pool *pool, unsigned int number)
 {
 	struct path *path = &pool->paths[LINK_PATH(number)];
 
@@ -332,7 +332,7 @@ void link_init(struct link *link, struct pool *pool, unsigned int number)
 	};
 }
 
-void link_review(struct link *link)
+void pool_link_review(struct link *link)
 {
 	bool is_closing = link->pool->closed;
 	bool is_wanted = !is_closing && link->path->use == PATH_USE_ENABLED;
@@ -365,7 +365,7 @@ void link_review(struct link *link)
 	}
 }
 
-void link_drop(struct link *link)
+void pool_link_drop(struct link *link)
 {
 	if (link->state != LINK_UP && link->state != LINK_DRAINING)
 		return;

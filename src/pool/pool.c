@@ -51,7 +51,7 @@ static void announce(struct deferred *deferred)
 	bool is_idle = true;
 
 	for_each_link(link, pool->masks.all) {
-		link_review(&pool->links[link]);
+		pool_link_review(&pool->links[link]);
 		is_idle &= pool->links[link].state == LINK_IDLE;
 	}
 	list_for_each(node, &pool->clients) {
@@ -133,7 +133,7 @@ void pool_add_path(struct pool *pool, const struct portal *portal, enum path_ori
 	for (unsigned int n = 0; n < pool->config.connections; n++) {
 		unsigned int link = number * CONNECTIONS_MAX + n;
 
-		link_init(&pool->links[link], pool, link);
+		pool_link_init(&pool->links[link], pool, link);
 		pool->masks.all |= LINK_BIT(link);
 	}
 	if (origin != PATH_NAMED)
@@ -381,7 +381,8 @@ int pool_fenced_through(const struct pool *pool, unsigned int link)
 
 bool pool_can_fence(const struct pool *pool, unsigned int link)
 {
-	return pool->links[link].state != LINK_UP && link_fencing_path(&pool->links[link]) >= 0;
+	return pool->links[link].state != LINK_UP &&
+	       pool_link_fencing_path(&pool->links[link]) >= 0;
 }
 
 int pool_reset_lun(struct pool *pool, unsigned int link, const uint8_t lun[SCSI_LUN_BYTES],
@@ -393,5 +394,5 @@ int pool_reset_lun(struct pool *pool, unsigned int link, const uint8_t lun[SCSI_
 
 void pool_drop_link(struct pool *pool, unsigned int link)
 {
-	link_drop(&pool->links[link]);
+	pool_link_drop(&pool->links[link]);
 }

@@ -66,11 +66,11 @@ struct pool {
 	struct link links[LINKS_MAX];
 };
 
-void link_init(struct link *link, struct pool *pool, unsigned int number);
+void pool_link_init(struct link *link, struct pool *pool, unsigned int number);
 /* Starts, drains or stops the link, as its path's use and the clients' doubts now require. */
-void link_review(struct link *link);
-void link_drop(struct link *link);
+void pool_link_review(struct link *link);
+void pool_link_drop(struct link *link);
 /* A path that is up in the group of the link's stale session, or -1. */
-int link_fencing_path(const struct link *link);
+int pool_link_fencing_path(const struct link *link);
 
 void pool_announce_change(struct pool *pool);

@@ -93,6 +93,24 @@ bool scsi_parse_lun(struct scsi_answer answer, size_t index, uint16_t *number)
 	       scsi_lun_decode(answer.data + 8 + SCSI_LUN_BYTES * index, number);
 }
 
+bool scsi_address_like_listed(struct scsi_answer answer, uint16_t number,
+			      uint8_t lun[SCSI_LUN_BYTES])
+{
+	uint16_t listed;
+
+	for (size_t i = 0; i < scsi_count_luns(answer); i++) {
+		if (!scsi_parse_lun(answer, i, &listed) || listed <= UINT8_MAX)
+			continue;
+
+		uint16_t method =
+			get_be16(answer.data + 8 + SCSI_LUN_BYTES * i) & ~SCSI_LUN_MAX & UINT16_MAX;
+
+		put_be64(lun, (uint64_t)(method | number) << 48);
+		return true;
+	}
+	return false;
+}
+
 bool scsi_parse_reservation(struct scsi_answer answer, struct scsi_reservation *reservation)
 {
 	*reservation = (struct scsi_reservation){ 0 };

@@ -95,7 +95,7 @@ void admission_review(struct volume *volume)
 		FIRST_LINK(due & ~admission->admitted ? due & ~admission->admitted : due);
 
 	admission->due &= ~LINK_BIT(link);
-	examination_start(volume, link, STEP_TEST_UNIT_READY);
+	examination_start(volume, link, STEP_FIND_ADDRESS);
 }
 
 static void retry(struct timer *timer)

@@ -47,6 +47,8 @@ static bool is_needed(const struct volume *volume, const struct examination *exa
 
 	if (page_of(examination->step, &page))
 		return page == SCSI_VPD_SUPPORTED || scsi_has_vpd(disk, page);
+	if (examination->step == STEP_FIND_ADDRESS)
+		return volume->config.lun > UINT8_MAX && !volume->is_described;
 	if (examination->step == STEP_PORT_GROUPS)
 		return disk->has_port_groups && disk->knows_port_group;
 	if (examination->step == STEP_CAPACITY_10)
@@ -63,10 +65,14 @@ static void build(struct volume *volume, struct scsi_command *command)
 	uint8_t *buffer = examination->buffer;
 	enum scsi_vpd_page page;
 
+	if (step == STEP_FIND_ADDRESS)
+		scsi_lun_encode(0, command->lun);
 	if (page_of(step, &page))
 		scsi_build_vpd(command, page, buffer);
 	else if (is_reservation_step(step))
 		reservation_build(volume, command);
+	else if (step == STEP_FIND_ADDRESS)
+		scsi_build_report_luns(command, buffer, SCSI_ANSWER_BYTES);
 	else if (step == STEP_INQUIRY)
 		scsi_build_inquiry(command, buffer);
 	else if (step == STEP_PORT_GROUPS)
@@ -101,6 +107,9 @@ static enum examination_step take_answer(struct volume *volume, struct scsi_answ
 
 	if (page_of(step, &page)) {
 		scsi_parse_vpd(disk, page, answer);
+	} else if (step == STEP_FIND_ADDRESS) {
+		if (!scsi_address_like_listed(answer, volume->config.lun, volume->lun))
+			return refuse_missing(volume, "does not exist");
 	} else if (step == STEP_INQUIRY) {
 		scsi_parse_inquiry(disk, answer);
 		if (!disk->is_disk)
@@ -162,7 +171,7 @@ static enum examination_step next_step(struct volume *volume, const struct scsi_
 		restart(volume);
 		if (sense.code == ASC_ACCESS_STATE_CHANGED)
 			volume->admission.due |= ~LINK_BIT(examination->link);
-		return STEP_TEST_UNIT_READY;
+		return MIN(step, STEP_TEST_UNIT_READY);
 	}
 	/* It only clears attentions: a port on standby fails it, and still has an identity. */
 	if (step == STEP_TEST_UNIT_READY && verdict != SCSI_ATTENTION)
@@ -178,7 +187,7 @@ static enum examination_step next_step(struct volume *volume, const struct scsi_
 	}
 	if (verdict == SCSI_SUCCEEDED)
 		return take_answer(volume, answer);
-	if (step == STEP_INQUIRY || step == STEP_CAPACITY_10)
+	if (step <= STEP_INQUIRY || step == STEP_CAPACITY_10)
 		return give_up(volume, result, STEP_REFUSED);
 	/* An identity that could not be read must not pass for a disk that has none. */
 	if (step <= STEP_DESIGNATORS && verdict != SCSI_UNSUPPORTED)

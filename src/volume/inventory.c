@@ -24,7 +24,8 @@ struct inventory {
 	bool is_waiting_for_answer;
 	unsigned int link;
 	unsigned int retries;
-	uint16_t *luns; /* NULL until they are listed */
+	uint16_t *luns;			      /* NULL until they are listed */
+	uint8_t list_head[SCSI_ANSWER_BYTES]; /* shows how the target addresses LUNs past 255 */
 	size_t listed;
 	size_t asked;
 	size_t disks;
@@ -58,6 +59,7 @@ static void take_list(struct inventory *inventory, struct scsi_answer answer)
 		if (i == 0 || luns[i] != luns[i - 1])
 			luns[inventory->listed++] = luns[i];
 	inventory->luns = luns;
+	memcpy(inventory->list_head, answer.data, MIN(answer.length, SCSI_ANSWER_BYTES));
 }
 
 static void take_result(struct inventory *inventory, const struct scsi_result *result)
@@ -126,7 +128,14 @@ static void ask(struct inventory *inventory)
 		pool_wait(inventory->pool, &inventory->client);
 		return;
 	}
-	scsi_lun_encode(inventory->luns ? inventory->luns[inventory->asked] : 0, task->command.lun);
+
+	uint16_t lun = inventory->luns ? inventory->luns[inventory->asked] : 0;
+
+	scsi_lun_encode(lun, task->command.lun);
+	if (lun > UINT8_MAX)
+		scsi_address_like_listed(
+			(struct scsi_answer){ inventory->list_head, SCSI_ANSWER_BYTES }, lun,
+			task->command.lun);
 	if (inventory->luns)
 		scsi_build_inquiry(&task->command, inventory->buffer);
 	else

@@ -42,6 +42,7 @@ enum request_phase {
 
 /* In order, except that reservation.c jumps among its own. */
 enum examination_step {
+	STEP_FIND_ADDRESS,
 	STEP_TEST_UNIT_READY,
 	STEP_INQUIRY,
 	STEP_PAGE_LIST,
