@@ -1,0 +1,188 @@
+# shellcheck shell=bash source-path=SCRIPTDIR
+# What the scripts in places/ share: attaching, and the runs whose raw results report.py reads.
+# A run is named SUBJECT.WORKLOAD.ROUND, and a workload PATTERN-SIZE-DEPTH.
+. "$(dirname "${BASH_SOURCE[0]}")/../tests/lib/suite.sh"
+
+WORKLOADS=(randread-4k-1 randread-4k-32 randwrite-4k-1 randwrite-4k-32 read-256k-16 write-256k-16)
+declare -A PLACE_OF PID_OF
+
+# in_place FUNCTION DIRECTORY   runs it as a test is run, and leaves its results in DIRECTORY
+in_place() {
+	local status
+	WORK=$(mktemp -d) && RESULTS=$WORK/results && mkdir "$RESULTS" || exit
+	(run_one_test "$1") 3>&1
+	status=$?
+	cp -r "$RESULTS/." "$2"
+	rm -rf --one-file-system "$WORK"
+	exit $status
+}
+
+is_wanted() { # SUBJECT WORKLOAD
+	[[ "$1 $2" =~ $ONLY ]]
+}
+
+wants_any_of() { # SUBJECT
+	local workload
+	for workload in "${WORKLOADS[@]}" dd-read dd-write; do
+		! is_wanted "$1" "$workload" || return 0
+	done
+	return 1
+}
+
+# as_subject SUBJECT COMMAND...   each has a daemon of its own, so that all can share one LUN
+as_subject() {
+	ISER_ATTACH_RUNTIME_DIR=$WORK/$1.run ISER_ATTACH_STATE_DIR=$WORK/$1.state "${@:2}"
+}
+
+end_process() { # PID
+	kill "$1" 2> /dev/null || return 0
+	timeout 20 tail --pid "$1" --sleep-interval 0.1 -f /dev/null
+}
+
+attach_ours() { # SUBJECT URL OPTION...
+	PLACE_OF[$1]=$(as_subject "$1" iser-attach "${@:2}" --name "bench-$1")
+	PID_OF[$1]=$(< "$WORK/$1.run/daemon.pid")
+	defer end_process "${PID_OF[$1]}"
+	defer as_subject "$1" iser-attach detach "bench-$1"
+}
+
+# A scheduler only costs time on these devices.
+drop_scheduler() { # DEVICE
+	echo none > "/sys/block/${1##*/}/queue/scheduler"
+}
+
+cpu_files() { # SUBJECT
+	echo "/proc/stat ${PID_OF[$1]:+/proc/${PID_OF[$1]}/stat}"
+}
+
+fio_job() { # SUBJECT WORKLOAD ROUND
+	local pattern size depth place=${PLACE_OF[$1]}
+	IFS=- read -r pattern size depth <<< "$2"
+	printf '%s\n' "[$1.$2.$3]" "rw=$pattern" "bs=$size" "iodepth=$depth" \
+		"exec_prerun=cat $(cpu_files "$1")" "exec_postrun=cat $(cpu_files "$1")"
+	if [[ -S $place ]]; then
+		printf '%s\n' ioengine=nbd "uri=nbd+unix:///?socket=$place"
+	else
+		printf '%s\n' ioengine=libaio direct=1 "filename=${place//:/\\:}"
+	fi
+}
+
+# Each round starts with the next subject, so that none always follows the same one.
+rotated() { # ROUND SUBJECT...
+	local subjects=("${@:2}")
+	local first=$(($1 % ${#subjects[@]}))
+	echo "${subjects[@]:first}" "${subjects[@]:0:first}"
+}
+
+# fio_runs SUBJECT...   one fio for all, because under emulation it is slow to start
+fio_runs() {
+	local round workload subject jobs=$RESULTS/$1.fio
+	printf '%s\n' '[global]' stonewall time_based "runtime=$RUN_SECONDS" norandommap \
+		allow_file_create=0 fallocate=none > "$jobs"
+	for ((round = 0; round < ROUNDS; round++)); do
+		for workload in "${WORKLOADS[@]}"; do
+			for subject in $(rotated $round "$@"); do
+				if [[ ${PLACE_OF[$subject]:-} ]] && is_wanted "$subject" "$workload"; then
+					fio_job "$subject" "$workload" $round
+				fi
+			done
+		done
+	done >> "$jobs"
+	grep -q '^rw=' "$jobs" || return 0
+	(cd "$RESULTS" && fio --thread --output-format json --output "$jobs.json" "$jobs")
+}
+
+# timed_run SUBJECT WORKLOAD ROUND COMMAND...   for a load that is not fio's
+timed_run() {
+	local run=$RESULTS/$1.$2.$3 files
+	is_wanted "$1" "$2" || return 0
+	read -ra files <<< "$(cpu_files "$1")"
+	cat "${files[@]}" > "$run.prerun.txt"
+	/usr/bin/time -o "$run.time" -f '%U %S %M' bash -c \
+		'from=$EPOCHREALTIME; "$@" && echo "$from $EPOCHREALTIME" > "$0"' "$run.span" "${@:4}" \
+		> "$run.out"
+	cat "${files[@]}" > "$run.postrun.txt"
+}
+
+# bare_runs OUR_URL PEER_URL BLOCK_BYTES   the initiators alone, with no device or file between
+bare_runs() {
+	local round workload pattern size depth subject order
+	for ((round = 0; round < ROUNDS; round++)); do
+		for workload in randread-4k-32 read-256k-16; do
+			IFS=- read -r pattern size depth <<< "$workload"
+			order=()
+			[[ $pattern != rand* ]] || order=(-r)
+			for subject in $(rotated $round bench iscsi-perf); do
+				if [[ $subject == bench ]]; then
+					timed_run bench $workload $round iser-attach bench "$1" --json --depth "$depth" \
+						--pattern "$pattern" --block-size "${size^^}" --time "${RUN_SECONDS}s"
+				else
+					timed_run iscsi-perf $workload $round iscsi-perf "${order[@]}" -m "$depth" \
+						-b $((${size%k} * 1024 / $3)) -t "$RUN_SECONDS" "$2"
+				fi
+			done
+		done
+	done
+}
+
+# copy_runs URL QEMU_OPTIONS   the whole LUN into a file in memory
+copy_runs() {
+	local round subject image=/dev/shm/bench-copy-$$.img
+	defer rm -f "$image"
+	for ((round = 0; round < ROUNDS; round++)); do
+		for subject in $(rotated $round copy qemu-img); do
+			rm -f "$image"
+			if [[ $subject == copy ]]; then
+				timed_run copy whole-lun $round iser-attach copy "$1" "$image"
+			else
+				timed_run qemu-img whole-lun $round \
+					qemu-img convert -m 16 -W --image-opts "$2" -O raw "$image"
+			fi
+		done
+	done
+}
+
+# note KEY VALUE   a fact about this place, for the report
+note() {
+	printf '%s\t%s\n' "$1" "$2" >> "$RESULTS/notes.tsv"
+}
+
+note_machine() {
+	note machine "$(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo), $(nproc) CPUs, Linux $(uname -r)"
+}
+
+# count_system_calls SUBJECT WORKLOAD   that its daemon makes during one more run
+count_system_calls() {
+	local jobs=$WORK/calls.fio counts=$WORK/calls.csv ios
+	[[ ${PID_OF[$1]:-} ]] && is_wanted "$1" "$2" || return 0
+	{
+		printf '%s\n' '[global]' time_based "runtime=$RUN_SECONDS" norandommap
+		fio_job "$1" "$2" 0 | grep -v '^exec_'
+	} > "$jobs"
+	if ! perf stat -x, -o "$counts" -e raw_syscalls:sys_enter -p "${PID_OF[$1]}" -- \
+		fio --output-format json --output "$jobs.json" "$jobs"; then
+		note "System calls for each I/O, $1, $2" "not measured: perf cannot count them here"
+		return
+	fi
+	ios=$(jq '.jobs[0] | .read.total_ios + .write.total_ios' "$jobs.json")
+	note "System calls for each I/O, $1, $2" \
+		"$(awk -F, -v ios="$ios" '/sys_enter/ { printf "%.2f", $1 / ios }' "$counts")"
+}
+
+resident_kib() { # PID
+	awk '/^(VmRSS|HugetlbPages):/ { total += $2 } END { print total }' "/proc/$1/status"
+}
+
+cpu_ns() { # PID
+	cat "/proc/$1"/task/*/schedstat | awk '{ total += $1 } END { printf "%.0f", total }'
+}
+
+# What a daemon with one volume holds after all that I/O, and what it uses while idle.
+note_footprint() { # SUBJECT
+	local pid=${PID_OF[$1]:-} before
+	[[ $pid ]] || return 0
+	before=$(cpu_ns "$pid")
+	sleep 10
+	note "Idle CPU in 10 s, $1" "$((($(cpu_ns "$pid") - before) / 1000)) µs"
+	note "Resident memory, $1" "$(($(resident_kib "$pid") / 1024)) MiB"
+}

@@ -1,0 +1,49 @@
+#!/bin/bash
+# What volumes cost on this machine: memory, idle CPU, and attaching many LUNs of one target.
+# shellcheck source-path=SCRIPTDIR
+. "$(dirname "$0")/../measure.sh"
+. "$(dirname "$0")/../../tests/lib/target.sh"
+
+# Prints the milliseconds that attaching every LUN took, and the daemon's resident KiB.
+attach_all() { # SUBJECT URL
+	local started=${EPOCHREALTIME/./} pid
+	mkdir "$WORK/$1"
+	as_subject "$1" iser-attach "$2" --fuse "$WORK/$1" > "$WORK/$1.paths"
+	pid=$(< "$WORK/$1.run/daemon.pid")
+	echo "$(((${EPOCHREALTIME/./} - started) / 1000)) $(resident_kib "$pid")"
+	as_subject "$1" iser-attach detach --all > /dev/null
+	end_process "$pid"
+}
+
+measure_scaling() {
+	local count images round ms kib base_kib
+	for count in 1 10 100 1000; do
+		mapfile -t images < <(seq -f "lun%g.img" $count)
+		truncate -s 16M "${images[@]}"
+		target_start "${images[@]}"
+		for ((round = 0; round < ROUNDS; round++)); do
+			attach_all "all-$count-$round" "$TARGET_BASE"
+			assert_equal "$(wc -l < "all-$count-$round.paths")" $count
+		done > costs.txt
+		target_stop
+		read -r ms kib < <(sort -n costs.txt | sed -n "$(((ROUNDS + 1) / 2))p")
+		if ((count == 1)); then
+			base_kib=$kib
+		else
+			note "$count idle LUNs as FUSE files" "attached in $ms ms; $((kib / 1024)) MiB, \
+$(((kib - base_kib) / (count - 1))) KiB for each after the first"
+		fi
+	done
+}
+
+measure_costs() {
+	ulimit -n "$(ulimit -Hn)"
+	note_machine
+	measure_scaling
+	target_start one.img --size 256M
+	attach_ours socket "$TARGET_URL" --socket "$WORK/ours.sock"
+	nbdcopy --no-extents "nbd+unix:///?socket=$WORK/ours.sock" null:
+	note_footprint socket
+}
+
+in_place measure_costs "$1"
