@@ -14,7 +14,7 @@ in_place() {
 	status=$?
 	cp -r "$RESULTS/." "$2"
 	rm -rf --one-file-system "$WORK"
-	exit $status
+	return $status
 }
 
 is_wanted() { # SUBJECT WORKLOAD
@@ -94,13 +94,13 @@ fio_runs() {
 
 # timed_run SUBJECT WORKLOAD ROUND COMMAND...   for a load that is not fio's
 timed_run() {
-	local run=$RESULTS/$1.$2.$3 files
+	local run=$RESULTS/$1.$2.$3 files started
 	is_wanted "$1" "$2" || return 0
 	read -ra files <<< "$(cpu_files "$1")"
 	cat "${files[@]}" > "$run.prerun.txt"
-	/usr/bin/time -o "$run.time" -f '%U %S %M' bash -c \
-		'from=$EPOCHREALTIME; "$@" && echo "$from $EPOCHREALTIME" > "$0"' "$run.span" "${@:4}" \
-		> "$run.out"
+	started=$EPOCHREALTIME
+	/usr/bin/time -o "$run.time" -f '%U %S %M' "${@:4}" > "$run.out"
+	echo "$started $EPOCHREALTIME" > "$run.span"
 	cat "${files[@]}" > "$run.postrun.txt"
 }
 

@@ -11,7 +11,7 @@ attach_all() { # SUBJECT URL
 	as_subject "$1" iser-attach "$2" --fuse "$WORK/$1" > "$WORK/$1.paths"
 	pid=$(< "$WORK/$1.run/daemon.pid")
 	echo "$(((${EPOCHREALTIME/./} - started) / 1000)) $(resident_kib "$pid")"
-	as_subject "$1" iser-attach detach --all > /dev/null
+	as_subject "$1" xargs --arg-file "$WORK/$1.paths" iser-attach detach > /dev/null
 	end_process "$pid"
 }
 

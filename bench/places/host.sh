@@ -10,7 +10,7 @@ LUN_MIB=1024
 # tgt's defaults cut a write into 8 KiB pieces, and wait to be asked for most of them.
 start_tuned_tgtd() { # IMAGE
 	local setting
-	tgtd_start
+	tgtd_start "$(free_port)"
 	tgtd_add_disk "$1" ${LUN_MIB}M
 	for setting in MaxRecvDataSegmentLength=262144 MaxXmitDataSegmentLength=262144 \
 		FirstBurstLength=262144 MaxBurstLength=1048576 InitialR2T=No; do
