@@ -75,6 +75,7 @@ static void tune(struct device *device, const struct volume_info *info)
 	}
 	blockdev_tune(&device->disk, "max_sectors_kb", "%u", info->max_request_bytes / 1024);
 	blockdev_tune(&device->disk, "read_ahead_kb", "%u", READ_AHEAD_KIB);
+	blockdev_tune(&device->disk, "scheduler", "none");
 }
 
 /* The next program to use this index may have several sockets, which a short timeout would kill. */

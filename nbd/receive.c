@@ -106,11 +106,6 @@ static void note_header(struct transmission *stream, uint32_t bytes)
 	take_request(stream, stream->header);
 }
 
-static bool is_last_piece(const struct slot *slot)
-{
-	return slot->earlier_bytes + slot->piece_bytes == slot->wire.length;
-}
-
 static void note_payload(struct transmission *stream, uint32_t bytes)
 {
 	struct slot *slot = stream->filling;
@@ -119,12 +114,12 @@ static void note_payload(struct transmission *stream, uint32_t bytes)
 	if (stream->filled_bytes < slot->piece_bytes)
 		return;
 	stream->filled_bytes = 0;
-	if (is_last_piece(slot))
+	if (slot_is_on_last_piece(slot))
 		stream->filling = NULL;
 	if (!slot->error) {
-		stream->piece_is_in_volume = !is_last_piece(slot);
+		stream->piece_is_in_volume = !slot_is_on_last_piece(slot);
 		slot_submit(slot);
-	} else if (is_last_piece(slot)) {
+	} else if (slot_is_on_last_piece(slot)) {
 		slot_answer(slot);
 	} else {
 		slot->earlier_bytes += slot->piece_bytes;
@@ -137,7 +132,8 @@ static bool receive_payload(struct transmission *stream)
 {
 	struct slot *slot = stream->filling;
 	uint32_t missing = slot->piece_bytes - stream->filled_bytes;
-	uint32_t extra = is_last_piece(slot) && stream->free_slot_count ? WIRE_REQUEST_BYTES : 0;
+	uint32_t extra =
+		slot_is_on_last_piece(slot) && stream->free_slot_count ? WIRE_REQUEST_BYTES : 0;
 	struct iovec parts[] = {
 		{ (uint8_t *)slot->request.buffer + stream->filled_bytes, missing },
 		{ stream->header, extra },

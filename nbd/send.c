@@ -26,8 +26,7 @@ static void batch_add(struct batch *batch, const uint8_t *data, uint32_t bytes)
 
 static bool has_more_pieces(const struct slot *slot)
 {
-	return slot->wire.command == WIRE_READ && !slot->error &&
-	       slot->earlier_bytes + slot->piece_bytes < slot->wire.length;
+	return slot->wire.command == WIRE_READ && !slot->error && !slot_is_on_last_piece(slot);
 }
 
 static void gather(struct transmission *stream, struct batch *batch)

@@ -153,14 +153,11 @@ static void piece_done(struct volume_request *request)
 	else if (slot->error && stream->streaming == slot)
 		fail_begun_reply(slot);
 
-	if (stream->state == STREAM_HUNG_UP) {
-		slot_put(slot);
-		stream_wake(stream);
-	} else if (stream->filling == slot) {
+	if (stream->filling == slot) {
 		expect_next_piece(slot);
-	} else if (request->op == VOLUME_WRITE &&
-		   slot->earlier_bytes + slot->piece_bytes < slot->wire.length) {
-		/* The rest of its payload will never be received. */
+	} else if (stream->state == STREAM_HUNG_UP ||
+		   (request->op == VOLUME_WRITE && !slot_is_on_last_piece(slot))) {
+		/* Nobody to answer, or the rest of its payload will never be received. */
 		slot_put(slot);
 		stream_wake(stream);
 	} else if (slot->error || !slot->buffer) {

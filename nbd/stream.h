@@ -90,6 +90,11 @@ static inline void stream_wake(struct transmission *stream)
 	deferred_schedule(stream->scheduler, &stream->pump);
 }
 
+static inline bool slot_is_on_last_piece(const struct slot *slot)
+{
+	return slot->earlier_bytes + slot->piece_bytes == slot->wire.length;
+}
+
 /* transmission.c */
 void stream_hang_up(struct transmission *stream);
 void stream_finish(struct transmission *stream);

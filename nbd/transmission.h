@@ -37,18 +37,17 @@ struct transmission_config {
 	void *owner;
 };
 
-int transmission_start(const struct transmission_config *config,
-		       struct transmission **transmission);
+int transmission_start(const struct transmission_config *config, struct transmission **result);
 
 /*
  * Takes no more requests, answers those that end within a second, and abandons the volume if any
  * is left.
  */
-void transmission_stop(struct transmission *transmission);
+void transmission_stop(struct transmission *stream);
 
 /*
  * Like transmission_stop(), but goes on serving whatever the peer manages to send, without taking
  * it off the socket, until the peer's send buffer is full or the peer is idle. The kernel then has
  * no request that it believes was sent, which only its slow timer would send again.
  */
-void transmission_hand_over(struct transmission *transmission);
+void transmission_hand_over(struct transmission *stream);

@@ -87,7 +87,7 @@ static int start_queues(struct device *device, const struct frontend_config *con
 		return fault_set(fault, FAULT_HOST,
 				 "cannot open %s: %s; in a container, share the host's /dev", node,
 				 strerror(errno));
-	for (uint16_t i = 0; i < MIN(device->info.nr_hw_queues, QUEUES_MAX); i++) {
+	for (uint16_t i = 0; i < device->info.nr_hw_queues && i < QUEUES_MAX; i++) {
 		struct ublk_queue_config queue = {
 			.name = config->name,
 			.disk = config->queues[i % config->queue_count],

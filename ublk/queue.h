@@ -14,7 +14,7 @@ struct ublk_queue_config {
 };
 
 /* Returns once the kernel has been asked for a request under every tag. */
-int ublk_queue_start(const struct ublk_queue_config *config, struct ublk_queue **queue);
+int ublk_queue_start(const struct ublk_queue_config *config, struct ublk_queue **result);
 
 /* Takes no more requests, answers those that end within a second, then abandons the volume. */
 void ublk_queue_begin_stop(struct ublk_queue *queue);
