@@ -319,8 +319,11 @@ struct connection_task *pool_take_task(struct pool *pool, uint64_t links)
 	links &= pool->masks.up;
 
 	struct link *link = links ? choose_link(pool, links) : NULL;
+	struct connection_task *task = link ? connection_task_get(link->connection) : NULL;
 
-	return link ? connection_task_get(link->connection) : NULL;
+	if (task)
+		task->owner = link;
+	return task;
 }
 
 void pool_send(struct connection_task *task)
