@@ -16,6 +16,9 @@
 
 enum frontend_kind { FRONTEND_NBD, FRONTEND_UBLK, FRONTEND_FUSE, FRONTEND_SOCKET };
 
+/* Whether the daemon attaches a configured volume unasked, when it starts or reloads. */
+enum startup { STARTUP_AUTOMATIC, STARTUP_MANUAL };
+
 /* A plain value, safe to copy. It holds secrets. */
 struct attach_options {
 	struct disk_options disk; /* portals[0] is the URL's */
@@ -26,6 +29,7 @@ struct attach_options {
 	uid_t owner;		 /* these three default to FRONTEND_DEFAULT_* */
 	gid_t group;
 	mode_t mode;
+	enum startup startup;
 	char identity[VOLUME_IDENTITY_SIZE]; /* the disk that is expected; empty for any */
 	char chap_secret_file[PATH_MAX];
 	char target_chap_secret_file[PATH_MAX];
@@ -116,7 +120,8 @@ json_t *attach_options_to_json(const struct attach_options *options,
 
 /*
  * Whether they differ, and how: "read-only is false, not true; chap-secret differs". @text may be
- * NULL. Ignores preempt, which files the secrets came from, and an identity that only one has.
+ * NULL. Ignores preempt, startup, which files the secrets came from, and an identity that only one
+ * has.
  */
 bool attach_options_differ(const struct attach_options *current,
 			   const struct attach_options *wanted, char *text, size_t size);

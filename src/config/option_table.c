@@ -55,6 +55,12 @@ static const struct option_row rows[] = {
 	    OPTION_EXPORT, 0 },
 	  &type_mode,
 	  FIELD(mode) },
+	{ { "startup", "automatic|manual",
+	    "Whether a volume in the configuration is attached at boot, or waits for 'iser-attach "
+	    "attach NAME'. Default: automatic.",
+	    OPTION_EXPORT, 0 },
+	  &type_choice,
+	  FIELD(startup) },
 
 	{ { "read-only", NULL, "Refuse writes.", OPTION_DISK, 0 },
 	  &type_switch,

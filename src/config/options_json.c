@@ -110,7 +110,8 @@ bool option_values_equal(const json_t *a, const json_t *b)
 
 static bool row_differs(const struct option_row *row, const json_t *current, const json_t *wanted)
 {
-	if ((row->info.traits & OPTION_ONE_TIME) || row->type == &type_path)
+	if ((row->info.traits & OPTION_ONE_TIME) || row->type == &type_path ||
+	    strcmp(row->info.name, "startup") == 0)
 		return false;
 	if (strcmp(row->info.name, "identity") == 0)
 		return json_is_string(current) && json_is_string(wanted) &&

@@ -5,6 +5,7 @@
 #include <libconfig.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -212,6 +213,9 @@ static int find_inherited(const struct configuration *configuration,
 		error = configuration_apply(configuration, inherited, fault);
 	/* Whatever this cannot fill in then differs, and is written out. */
 	attach_options_finish(inherited, &configuration->directories, &ignored);
+	/* The host's name may be open-iscsi's, and go with it, while the target's list keeps it. */
+	if (!attach_options_given(inherited, "initiator-name"))
+		inherited->disk.target.iscsi.initiator_name[0] = '\0';
 	return error;
 }
 
@@ -220,23 +224,42 @@ struct persisting {
 	struct attach_options other;
 };
 
+/* 1 if the configuration says this already. One disk's definition never replaces another's. */
+static int compare_with_configured(const struct configuration *configuration,
+				   struct persisting *work, struct fault *fault)
+{
+	const struct attach_options *saved = &work->saved, *old = &work->other;
+	const struct configured_volume *volume =
+		configuration_volume_find(configuration, saved->name);
+	char url[URL_TEXT_SIZE];
+
+	if (!volume || access(volume->file, F_OK) < 0 ||
+	    configuration_volume_options(configuration, volume, &work->other, fault))
+		return 0;
+	if (old->disk.lun != saved->disk.lun ||
+	    strcasecmp(old->disk.target.iscsi.target_name, saved->disk.target.iscsi.target_name) !=
+		    0)
+		return fault_set(fault, FAULT_USAGE,
+				 "%s:%u gives the name '%s' to %s; choose another --name, or run "
+				 "'iser-attach detach --forget %s'",
+				 volume->file, volume->line, saved->name,
+				 attach_options_url(old, url), saved->name);
+	return !attach_options_differ(old, saved, NULL, 0) && old->startup == saved->startup &&
+	       (old->identity[0] || !saved->identity[0]);
+}
+
 static int persist(const struct configuration *configuration, struct persisting *work,
 		   struct fault *fault)
 {
 	struct attach_options *saved = &work->saved;
 	const struct iscsi_settings *iscsi = &saved->disk.target.iscsi;
-	const struct configured_volume *volume =
-		configuration_volume_find(configuration, saved->name);
 	char path[PATH_MAX], directory[PATH_MAX];
+	int error = compare_with_configured(configuration, work, fault);
 
-	if (volume && access(volume->file, F_OK) == 0 &&
-	    configuration_volume_options(configuration, volume, &work->other, fault) == 0 &&
-	    !attach_options_differ(&work->other, saved, NULL, 0) &&
-	    (!saved->identity[0] || work->other.identity[0]))
-		return 0;
+	if (error)
+		return error < 0 ? error : 0;
 	text_format(directory, sizeof(directory), "%s/conf.d", configuration->directories.config);
-	int error = find_own_file(configuration, saved->name, path, fault);
-
+	error = find_own_file(configuration, saved->name, path, fault);
 	if (!error)
 		error = find_inherited(configuration, saved, &work->other, fault);
 	if (!error)
