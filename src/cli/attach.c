@@ -3,8 +3,8 @@
 
 #include "commands.h"
 #include "foreground.h"
-#include "input/quantity.h"
 #include "invocation.h"
+#include "kernel_initiator.h"
 #include "output.h"
 #include "request.h"
 
@@ -60,6 +60,8 @@ static int run_attach(struct invocation *invocation, struct fault *fault)
 		error = attach_options_need_target(&options, fault);
 	if (error)
 		return error;
+	if (options.has_lun && !options.disk.read_only && kernel_initiator_check(&options, fault))
+		log_warning(NULL, "%s", fault->text);
 	if (foreground)
 		return foreground_serve(&options, invocation->json, fault);
 	if (request_attach(&options, persist, &volumes, fault))

@@ -32,7 +32,7 @@ static const char *state_colour(const char *state)
 {
 	static const char *const colours[][2] = {
 		{ "up", GREEN },   { "ok", GREEN },    { "down", RED }, { "waiting", RED },
-		{ "failed", RED }, { "refused", RED }, { "FAIL", RED },
+		{ "failed", RED }, { "refused", RED }, { "fail", RED },
 	};
 
 	for (size_t i = 0; i < ARRAY_LENGTH(colours); i++) {

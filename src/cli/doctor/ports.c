@@ -1,0 +1,149 @@
+/* The state of the RDMA ports, and the addresses (GIDs) that they hold. */
+#include <arpa/inet.h>
+#include <string.h>
+
+#include "../sysfs.h"
+#include "base/text.h"
+#include "examination.h"
+
+#define DEVICES "/sys/class/infiniband/"
+
+const char *rdma_port_device(const char *port, char name[NAME_MAX + 1])
+{
+	const char *start = port + strlen(DEVICES);
+
+	text_format(name, NAME_MAX + 1, "%.*s", (int)strcspn(start, "/"), start);
+	return name;
+}
+
+static int check_state(const char *port, struct fault *fault)
+{
+	char line[SYSFS_LINE_SIZE], device[NAME_MAX + 1], interface[SYSFS_LINE_SIZE];
+	const char *state = strchrnul(sysfs_read(line, "%s/state", port), ' ');
+
+	if (strstr(state, "ACTIVE"))
+		return 0;
+	fault_set(fault, FAULT_HOST, "port %s of %s is%s; ", basename(port),
+		  rdma_port_device(port, device), state);
+	if (strstr(state, "INIT"))
+		return fault_append(fault, "no subnet manager has configured it: start one with "
+					   "'systemctl start opensm'");
+	if (!*sysfs_read(interface, "%s/gid_attrs/ndevs/0", port) &&
+	    !*sysfs_read(interface, DEVICES "%s/parent", device))
+		text_copy(interface, sizeof(interface), "INTERFACE");
+	return fault_append(fault,
+			    "run 'ip link set %s up', and check the cable and the switch port",
+			    interface);
+}
+
+/* iWARP and InfiniBand connect without a GID made from an IP address. */
+static bool is_roce(const char *port)
+{
+	char line[SYSFS_LINE_SIZE];
+
+	return strcmp(sysfs_read(line, "%s/link_layer", port), "Ethernet") == 0 &&
+	       !strstr(sysfs_read(line, "%s/../../node_type", port), "RNIC");
+}
+
+static struct in6_addr gid_of(const struct sockaddr_storage *address)
+{
+	struct in6_addr gid = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
+
+	if (address->ss_family == AF_INET6)
+		return ((const struct sockaddr_in6 *)address)->sin6_addr;
+	memcpy(&gid.s6_addr[12], &((const struct sockaddr_in *)address)->sin_addr, 4);
+	return gid;
+}
+
+/* With a NULL @wanted, any that an administrator's address gave it. */
+static bool has_gid(const char *port, const struct in6_addr *wanted)
+{
+	char line[SYSFS_LINE_SIZE];
+	struct in6_addr gid;
+	bool found = false;
+
+	for (unsigned int i = 0;
+	     !found && inet_pton(AF_INET6, sysfs_read(line, "%s/gids/%u", port, i), &gid) == 1; i++)
+		found = wanted ? IN6_ARE_ADDR_EQUAL(&gid, wanted)
+			       : !IN6_IS_ADDR_UNSPECIFIED(&gid) && !IN6_IS_ADDR_LINKLOCAL(&gid);
+	return found;
+}
+
+static int check_gids(const char *port, const struct in6_addr *wanted, struct fault *fault)
+{
+	char device[NAME_MAX + 1], interface[SYSFS_LINE_SIZE];
+
+	if (!is_roce(port) || has_gid(port, wanted))
+		return 0;
+	if (!*sysfs_read(interface, "%s/gid_attrs/ndevs/0", port))
+		text_copy(interface, sizeof(interface), "INTERFACE");
+	return fault_set(fault, FAULT_HOST,
+			 "port %s of %s has no GID for %s; give its interface the address with 'ip "
+			 "address add ADDRESS/BITS dev %s'",
+			 basename(port), rdma_port_device(port, device),
+			 wanted ? "our address on the route" : "an IP address", interface);
+}
+
+static int examine_route_port(struct examination *examination)
+{
+	const char *port = examination->route.rdma_port;
+	struct in6_addr source = gid_of(&examination->route.source);
+	char device[NAME_MAX + 1], rate[SYSFS_LINE_SIZE];
+	struct fault fault;
+
+	if (check_state(port, &fault))
+		return finding_fail(examination, "port", fault.kind, "%s", fault.text);
+	finding_ok(examination, "port", "port %s of %s is active, at %s", basename(port),
+		   rdma_port_device(port, device), sysfs_read(rate, "%s/rate", port));
+	if (check_gids(port, &source, &fault))
+		return finding_fail(examination, "GIDs", fault.kind, "%s", fault.text);
+	finding_ok(examination, "GIDs",
+		   is_roce(port) ? "the port has one for our address"
+				 : "this kind of port needs none for an IP address");
+	return 0;
+}
+
+/* Keeps the ports that pass. A host may have ports that it does not use, so one is enough. */
+static int sift_ports(struct examination *examination, const char *layer, const char **ports,
+		      size_t *count)
+{
+	bool by_gids = strcmp(layer, "GIDs") == 0;
+	size_t passed = 0;
+	struct fault fault;
+
+	for (size_t i = 0; i < *count; i++) {
+		if ((by_gids ? check_gids(ports[i], NULL, &fault)
+			     : check_state(ports[i], &fault)) == 0)
+			ports[passed++] = ports[i];
+		else if (passed == 0 && i + 1 == *count)
+			return finding_fail(examination, layer, fault.kind, "%s", fault.text);
+		else
+			finding_note(examination, layer, "%s", fault.text);
+	}
+	finding_ok(examination, layer, "%zu of %zu ports %s", passed, *count,
+		   by_gids ? "have what they need" : "are active");
+	*count = passed;
+	return 0;
+}
+
+int examine_ports(struct examination *examination)
+{
+	const char *ports[256];
+	glob_t found;
+
+	if (!examination->needs_verbs)
+		return 0;
+	if (examination->route.rdma_port[0])
+		return examine_route_port(examination);
+	sysfs_find(&found, DEVICES "*/ports/*");
+	size_t count = 0;
+
+	for (; count < found.gl_pathc && count < ARRAY_LENGTH(ports); count++)
+		ports[count] = found.gl_pathv[count];
+	int error = sift_ports(examination, "port", ports, &count);
+
+	if (!error)
+		error = sift_ports(examination, "GIDs", ports, &count);
+	globfree(&found);
+	return error;
+}

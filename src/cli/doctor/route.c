@@ -1,0 +1,139 @@
+/* The way to the portal: its address, our own, the interface and that interface's RDMA port. */
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../sysfs.h"
+#include "base/address.h"
+#include "base/text.h"
+#include "examination.h"
+
+static const char *host_text(const struct sockaddr *address, char text[NI_MAXHOST])
+{
+	if (!address || getnameinfo(address, sizeof(struct sockaddr_in6), text, NI_MAXHOST, NULL, 0,
+				    NI_NUMERICHOST))
+		text[0] = '\0';
+	return text;
+}
+
+static void find_interface(struct route *route)
+{
+	char source[NI_MAXHOST], candidate[NI_MAXHOST];
+	struct ifaddrs *all;
+
+	if (getifaddrs(&all) < 0)
+		return;
+	host_text((const struct sockaddr *)&route->source, source);
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		if (entry->ifa_addr && entry->ifa_addr->sa_family == route->source.ss_family &&
+		    strcmp(host_text(entry->ifa_addr, candidate), source) == 0)
+			text_format(route->interface, sizeof(route->interface), "%.*s",
+				    (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
+	}
+	freeifaddrs(all);
+}
+
+static void find_port_by_gid(struct route *route)
+{
+	char line[SYSFS_LINE_SIZE];
+	glob_t entries;
+
+	sysfs_find(&entries, "/sys/class/infiniband/*/ports/*/gid_attrs/ndevs/*");
+	for (size_t i = 0; !route->rdma_port[0] && i < entries.gl_pathc; i++) {
+		const char *path = entries.gl_pathv[i];
+
+		if (strcmp(sysfs_read(line, "%s", path), route->interface) == 0)
+			text_format(route->rdma_port, sizeof(route->rdma_port), "%.*s",
+				    (int)(strstr(path, "/gid_attrs/") - path), path);
+	}
+	globfree(&entries);
+}
+
+/* InfiniBand's GIDs name no interface, and a port that is down may have none. */
+static void find_port_by_adapter(struct route *route)
+{
+	char line[SYSFS_LINE_SIZE];
+	glob_t devices;
+
+	if (sysfs_find(&devices, "/sys/class/net/%s/device/infiniband/*", route->interface))
+		text_format(
+			route->rdma_port, sizeof(route->rdma_port),
+			"/sys/class/infiniband/%s/ports/%ld", basename(devices.gl_pathv[0]),
+			1 + strtol(sysfs_read(line, "/sys/class/net/%s/dev_port", route->interface),
+				   NULL, 10));
+	globfree(&devices);
+}
+
+static int find_source(const struct target_options *target, struct route *route)
+{
+	struct fault *fault = &route->fault;
+	char text[ADDRESS_TEXT_SIZE];
+	int error = address_route_source(&route->peer, &route->source);
+
+	if (error)
+		return fault_set(fault, FAULT_UNREACHABLE,
+				 "there is no route to %s (%s); bring its interface up with 'ip "
+				 "link set INTERFACE up', and give it an address on that network "
+				 "with 'ip address add'",
+				 address_format(&route->peer, text), strerror(-error));
+	/* With several, the engine takes the nearest, which is most often the route's own. */
+	if (target->source_count == 1 &&
+	    address_resolve(target->sources[0], 0, &route->source, 1, fault) < 0)
+		return fault_prefix(fault, "source");
+	find_interface(route);
+	if (!route->interface[0])
+		return fault_set(fault, FAULT_USAGE,
+				 "no interface has the source address; give --source one that 'ip "
+				 "address' lists");
+	return 0;
+}
+
+void route_find(const struct target_options *target, struct route *route)
+{
+	const struct portal *portal = &target->portals[0];
+	char line[SYSFS_LINE_SIZE];
+
+	*route = (struct route){ 0 };
+	if (address_resolve(portal->host, portal->port, &route->peer, 1, &route->fault) < 0 ||
+	    find_source(target, route))
+		return;
+	route->mtu = (unsigned int)strtoul(
+		sysfs_read(line, "/sys/class/net/%s/mtu", route->interface), NULL, 10);
+	find_port_by_gid(route);
+	if (!route->rdma_port[0])
+		find_port_by_adapter(route);
+}
+
+int examine_route(struct examination *examination)
+{
+	const struct route *route = &examination->route;
+	const char *interface = route->interface;
+	char peer[ADDRESS_TEXT_SIZE], source[NI_MAXHOST], line[SYSFS_LINE_SIZE],
+		device[NAME_MAX + 1];
+	bool is_iser = examination->options.disk.target.iscsi.transport == TRANSPORT_ISER;
+
+	if (route->fault.kind != FAULT_NONE)
+		return finding_fail(examination, "route", route->fault.kind, "%s",
+				    route->fault.text);
+	address_format(&route->peer, peer);
+	if (strcmp(sysfs_read(line, "/sys/class/net/%s/carrier", interface), "0") == 0)
+		return finding_fail(examination, "route", FAULT_UNREACHABLE,
+				    "the route to %s leaves by %s, which has no link; check the "
+				    "cable and the switch port, with 'ip link show %s'",
+				    peer, interface, interface);
+	if (examination->needs_verbs && !route->rdma_port[0])
+		return finding_fail(examination, "route", FAULT_HOST,
+				    "the route to %s leaves by %s, which has no RDMA device; use "
+				    "the target's address on an RDMA network, or run 'rdma link "
+				    "add rxe_%s type rxe netdev %s'",
+				    peer, interface, interface, interface);
+	const char *carrier = examination->needs_verbs ? rdma_port_device(route->rdma_port, device)
+			      : is_iser		       ? "the built-in iWARP"
+						       : "TCP";
+
+	finding_ok(examination, "route", "to %s from %s on %s (MTU %u), by %s", peer,
+		   host_text((const struct sockaddr *)&route->source, source), interface,
+		   route->mtu, carrier);
+	return 0;
+}
