@@ -1,0 +1,2 @@
+# As a sample only, so that installing never replaces an administrator's own file.
+install_data('iser-attach.conf', install_dir: get_option('datadir') / 'doc/iser-attach/examples')

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/attachment.h"
+#include "daemon/process.h"
 #include "invocation.h"
 #include "output.h"
 
@@ -131,6 +132,7 @@ int foreground_serve(const struct attach_options *options, bool json, struct fau
 	struct served served = { 0 };
 	struct engine *engine;
 
+	process_prepare_for_io();
 	sigemptyset(&served.signals);
 	sigaddset(&served.signals, SIGINT);
 	sigaddset(&served.signals, SIGTERM);
