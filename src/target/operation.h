@@ -9,7 +9,7 @@
 
 #define UNMAP_DESCRIPTORS_MAX 255U
 /* Of UNMAP and WRITE SAME, which must end well within an initiator's timeout. */
-#define RANGE_BYTES_MAX GIB
+#define RANGE_BYTES_MAX (512 * MIB)
 /* What filesystems allocate in, so what is worth aligning to. */
 #define PHYSICAL_BLOCK_BYTES 4096U
 
