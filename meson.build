@@ -79,6 +79,7 @@ foreach directory : [
   'src/target',
   'src/daemon',
   'src/cli',
+  'src/plugin',
 ]
   subdir(directory)
 endforeach
