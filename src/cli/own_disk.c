@@ -59,8 +59,11 @@ static int check_volume(const struct own_disk *own, json_t *volume, enum disk_us
 {
 	bool writable = !field_is_true(volume, "read_only");
 	const char *name = field_text(volume, "name");
+	/* Under another name we are another host, which a reader has to expect to write. */
+	bool is_ours = strcasecmp(field_text(volume, "initiator_name"),
+				  own->options.disk.target.iscsi.initiator_name) == 0;
 
-	if (!is_volume_of(volume, own) || (!writable && use != USE_OVERWRITE))
+	if (!is_volume_of(volume, own) || (!writable && (use != USE_OVERWRITE || !is_ours)))
 		return 0;
 	if (use != USE_READ)
 		return fault_set(fault, FAULT_IN_USE,

@@ -6,7 +6,7 @@
 enum disk_use {
 	USE_READ,
 	USE_WRITE,     /* refused if the daemon has it writable, or another host has reserved it */
-	USE_OVERWRITE, /* refused too if the daemon has it read-only */
+	USE_OVERWRITE, /* refused too if the daemon has it read-only, as the same initiator */
 };
 
 /* Zero it. It is large, so keep few on a stack. */

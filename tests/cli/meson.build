@@ -1,0 +1,2 @@
+
+unit_tests += {'transfer': {'sources': files('transfer.c', 'transfer_reports.c')}}
