@@ -3,7 +3,6 @@ sources += files(
   'device.c',
   'handshake.c',
   'link.c',
-  'listener.c',
   'netlink.c',
   'receive.c',
   'send.c',

@@ -6,10 +6,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/socket_file.h"
 #include "base/text.h"
+#include "blockdev/access.h"
 #include "blockdev/holders.h"
 #include "client.h"
-#include "listener.h"
 
 #define CLIENTS_MAX 32U
 #define ACCEPT_PAUSE_MS 100
@@ -120,6 +121,21 @@ static void server_stop(struct frontend *frontend, enum frontend_stopping how)
 	free(server);
 }
 
+static int open_socket(struct socket_file *file, const struct frontend_config *config,
+		       struct fault *fault)
+{
+	int error = socket_file_open(file, config->location, fault);
+
+	if (error)
+		return error;
+	error = access_apply(config->location, config, fault);
+	if (error) {
+		socket_file_unlink(file, config->location);
+		close(file->fd);
+	}
+	return error;
+}
+
 static int server_start(const struct frontend_config *config, struct frontend **frontend,
 			struct fault *fault)
 {
@@ -129,7 +145,7 @@ static int server_start(const struct frontend_config *config, struct frontend **
 	if (!server)
 		return fault_out_of_memory(fault);
 
-	int error = socket_file_open(&server->file, config, fault);
+	int error = open_socket(&server->file, config, fault);
 
 	if (error) {
 		free(server);

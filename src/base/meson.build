@@ -5,7 +5,9 @@ sources += files(
   'file.c',
   'log.c',
   'loop.c',
+  'program.c',
   'scheduler.c',
+  'socket_file.c',
   'text.c',
   'worker.c',
 )

@@ -1,75 +1,29 @@
 /* Running mkfs, mounting and unmounting. */
 #include "filesystem.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <libmount.h>
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/program.h"
 #include "base/text.h"
 
-/* With no terminal to ask on, a mkfs that has doubts gives up. Returns 0 or an errno. */
-static int spawn(char *const arguments[], int output_fd, pid_t *child)
-{
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t none;
-	int error;
-
-	sigemptyset(&none);
-	posix_spawnattr_init(&attributes);
-	posix_spawnattr_setsigmask(&attributes, &none);
-	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-	posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
-	error = posix_spawnp(child, arguments[0], &actions, &attributes, arguments, environ);
-	posix_spawn_file_actions_destroy(&actions);
-	posix_spawnattr_destroy(&attributes);
-	return error;
-}
-
-static int await_program(const char *program, pid_t child, int output_fd, struct fault *fault)
-{
-	char output[FAULT_TEXT_SIZE / 2] = "";
-	int status;
-
-	if (waitpid(child, &status, 0) == child && !status)
-		return 0;
-	if (pread(output_fd, output, sizeof(output) - 1, 0) <= 0)
-		return fault_set(fault, FAULT_IO, "%s failed, and did not say why", program);
-	for (char *end = output; (end = strchr(end, '\n'));)
-		*end = ' ';
-	return fault_set(fault, FAULT_IO, "%s failed: %s", program, output);
-}
-
+/* With no terminal to ask on, a mkfs that has doubts gives up. */
 int filesystem_make(const char *device, const char *type, struct fault *fault)
 {
-	char program[FILESYSTEM_TYPE_SIZE + 8];
-	char *const arguments[] = { program, (char *)device, NULL };
-	int error, output_fd = memfd_create("mkfs", MFD_CLOEXEC);
-	pid_t child;
+	char program[FILESYSTEM_TYPE_SIZE + 8], complaint[FAULT_TEXT_SIZE];
+	int status;
 
-	if (output_fd < 0)
-		return fault_out_of_memory(fault);
 	text_format(program, sizeof(program), "mkfs.%s", type);
-	error = spawn(arguments, output_fd, &child);
-	if (error)
-		error = fault_set(fault, FAULT_HOST,
-				  "cannot run %s: %s; install it, or choose another fs", program,
-				  strerror(error));
-	else
-		error = await_program(program, child, output_fd, fault);
-	close(output_fd);
-	return error;
+	status = program_run((char *[]){ program, (char *)device, NULL }, complaint);
+	if (status < 0)
+		return fault_set(fault, FAULT_HOST,
+				 "cannot run %s: %s; install it, or choose another fs", program,
+				 strerror(-status));
+	return status ? fault_set(fault, FAULT_IO, "%s failed: %s", program, complaint) : 0;
 }
 
 static struct libmnt_context *new_context(const char *directory)

@@ -9,14 +9,12 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/un.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/socket_file.h"
 #include "base/text.h"
 #include "http.h"
 
@@ -49,74 +47,45 @@ static int lock_out_others(const struct directories *directories, struct fault *
 	return fault_set(fault, FAULT_IN_USE, "another iser-attach-plugin is running");
 }
 
-/* Only a socket that nothing answers on is taken over. */
-static void remove_stale_socket(const struct sockaddr_un *address)
+static int open_socket(const char *path, struct socket_file *file, struct fault *fault)
 {
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	struct stat status;
+	char scratch[PATH_MAX];
+	int error;
 
-	if (fd < 0)
-		return;
-	if (!lstat(address->sun_path, &status) && S_ISSOCK(status.st_mode) &&
-	    connect(fd, (const struct sockaddr *)address, sizeof(*address)) &&
-	    errno == ECONNREFUSED)
-		unlink(address->sun_path);
-	close(fd);
-}
-
-/* Returns the socket, or a negative errno. */
-static int open_socket(const char *path, struct fault *fault)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX }, scratch;
-	int fd, error;
-
-	if (!*path || !text_copy(address.sun_path, sizeof(address.sun_path), path))
-		return fault_set(fault, FAULT_USAGE, "a socket's path is 1 to %zu bytes long",
-				 sizeof(address.sun_path) - 1);
-	scratch = address;
-	error = file_make_directory(dirname(scratch.sun_path), 0700, fault);
-	if (error)
-		return error;
-	remove_stale_socket(&address);
-	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	/* Whoever can connect can have anything mounted, so it is the owner's from the start. */
-	if (fd >= 0 && !fchmod(fd, 0600) &&
-	    !bind(fd, (struct sockaddr *)&address, sizeof(address)) && !listen(fd, SOMAXCONN))
-		return fd;
-	error = fault_set(fault, errno == EADDRINUSE ? FAULT_IN_USE : FAULT_HOST,
-			  "cannot listen on %s: %s", path, strerror(errno));
-	if (fd >= 0)
-		close(fd);
-	return error;
+	text_copy(scratch, sizeof(scratch), path);
+	error = file_make_directory(dirname(scratch), 0700, fault);
+	return error ? error : socket_file_open(file, path, fault);
 }
 
 static int serve(const char *socket_path, struct fault *fault)
 {
 	static struct directories directories;
 	struct MHD_Daemon *server;
-	int listener, signal_number;
+	struct socket_file listener;
+	int signal_number;
 	sigset_t awaited;
 	int error = directories_find(&directories, fault);
 
 	if (!error)
 		error = lock_out_others(&directories, fault);
-	listener = error ? error : open_socket(socket_path, fault);
-	if (listener < 0)
-		return listener;
+	if (!error)
+		error = open_socket(socket_path, &listener, fault);
+	if (error)
+		return error;
 	/* A core dump would hold secrets. */
 	prctl(PR_SET_DUMPABLE, 0);
 	sigemptyset(&awaited);
 	sigaddset(&awaited, SIGINT);
 	sigaddset(&awaited, SIGTERM);
 	pthread_sigmask(SIG_BLOCK, &awaited, NULL);
-	server = http_start(listener, &directories);
+	server = http_start(listener.fd, &directories);
 	if (server) {
 		log_info(socket_path, "ready");
 		sd_notify(true, "READY=1");
 		sigwait(&awaited, &signal_number);
 		http_stop(server);
 	}
-	unlink(socket_path);
+	socket_file_unlink(&listener, socket_path);
 	return server ? 0 : fault_set(fault, FAULT_HOST, "cannot start the HTTP server");
 }
 
@@ -132,7 +101,7 @@ int main(int argc, char **argv)
 	struct fault fault;
 	int id;
 
-	while ((id = getopt_long(argc, argv, "h", options, NULL)) == 's')
+	while ((id = getopt_long(argc, argv, "h", options, NULL)) == 's' && *optarg)
 		socket_path = optarg;
 	if (id == 'h' || id == 'V') {
 		fputs(id == 'h' ? usage : "iser-attach-plugin " ISER_ATTACH_VERSION "\n", stdout);

@@ -1,14 +1,14 @@
 /* A listening unix socket and its name in the file system. */
-#include "listener.h"
+#include "base/socket_file.h"
 
 #include <errno.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "base/text.h"
-#include "blockdev/access.h"
 
 #define BACKLOG 64
 
@@ -55,33 +55,28 @@ static int bind_privately(int fd, const struct sockaddr_un *address, struct faul
 		address->sun_path, strerror(errno));
 }
 
-static int listen_at(struct socket_file *file, const struct frontend_config *config,
-		     struct fault *fault)
+static int listen_at(struct socket_file *file, const char *path, struct fault *fault)
 {
 	struct stat made;
-	int error = access_apply(config->location, config, fault);
 
-	if (error)
-		return error;
-	if (lstat(config->location, &made) || listen(file->fd, BACKLOG))
-		return fault_set(fault, FAULT_HOST, "cannot listen on %s: %s", config->location,
+	if (lstat(path, &made) || listen(file->fd, BACKLOG))
+		return fault_set(fault, FAULT_HOST, "cannot listen on %s: %s", path,
 				 strerror(errno));
 	file->filesystem = made.st_dev;
 	file->inode = made.st_ino;
 	return 0;
 }
 
-int socket_file_open(struct socket_file *file, const struct frontend_config *config,
-		     struct fault *fault)
+int socket_file_open(struct socket_file *file, const char *path, struct fault *fault)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-	if (!text_copy(address.sun_path, sizeof(address.sun_path), config->location))
+	if (!text_copy(address.sun_path, sizeof(address.sun_path), path))
 		return fault_set(
 			fault, FAULT_USAGE,
 			"a socket's path can be at most %zu bytes long; give a shorter one "
 			"than %s",
-			sizeof(address.sun_path) - 1, config->location);
+			sizeof(address.sun_path) - 1, path);
 
 	int error = remove_if_stale(&address, fault);
 
@@ -94,9 +89,9 @@ int socket_file_open(struct socket_file *file, const struct frontend_config *con
 				 strerror(errno));
 	error = bind_privately(file->fd, &address, fault);
 	if (!error) {
-		error = listen_at(file, config, fault);
+		error = listen_at(file, path, fault);
 		if (error)
-			unlink(config->location);
+			unlink(path);
 	}
 	if (error)
 		close(file->fd);

@@ -1,7 +1,9 @@
 /* A listening unix socket and its name in the file system. These calls block. */
 #pragma once
 
-#include "frontend.h"
+#include <sys/types.h>
+
+#include "base/fault.h"
 
 struct socket_file {
 	int fd;
@@ -9,9 +11,8 @@ struct socket_file {
 	ino_t inode;
 };
 
-/* Listens on @config->location, replacing a socket that nobody listens on. */
-int socket_file_open(struct socket_file *file, const struct frontend_config *config,
-		     struct fault *fault);
+/* Non-blocking, and open to its owner alone. Replaces a socket that nobody listens on. */
+int socket_file_open(struct socket_file *file, const char *path, struct fault *fault);
 
 /* Removes @path, unless something else has taken its place. */
 void socket_file_unlink(const struct socket_file *file, const char *path);
