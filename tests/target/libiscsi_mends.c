@@ -1,0 +1,40 @@
+/*
+ * Preloaded into iscsi-test-cu, to get round faults in the iSER transport of libiscsi 1.19 that
+ * have nothing to do with the target. The tests, and the target's answers, are left as they are.
+ */
+#include <dlfcn.h>
+#include <iscsi/iscsi.h>
+#include <iscsi/scsi-lowlevel.h>
+#include <stdlib.h>
+
+void *__libc_calloc(size_t count, size_t size);
+
+/* It takes fresh memory to be zero, which that of a second connection is not. */
+void *malloc(size_t size)
+{
+	return __libc_calloc(1, size);
+}
+
+/* It takes a quiet second for a broken connection, and later completes a call that has returned. */
+int iscsi_service(struct iscsi_context *iscsi, int revents)
+{
+	__typeof__(iscsi_service) *real = dlsym(RTLD_NEXT, __func__);
+
+	return revents ? real(iscsi, revents) : 0;
+}
+
+struct scsi_task *iscsi_scsi_command_sync(struct iscsi_context *iscsi, int lun,
+					  struct scsi_task *task, struct iscsi_data *data)
+{
+	__typeof__(iscsi_scsi_command_sync) *real = dlsym(RTLD_NEXT, __func__);
+
+	/* It will not send a command that has a direction and no data. */
+	if (!task->expxferlen)
+		task->xfer_dir = SCSI_XFER_NONE;
+	task = real(iscsi, lun, task, data);
+	/* It counts the whole buffer as received, whatever the residual says. */
+	if (task && task->status == SCSI_STATUS_GOOD && task->datain.size == task->expxferlen &&
+	    task->residual_status == SCSI_RESIDUAL_UNDERFLOW)
+		task->datain.size -= (int)task->residual;
+	return task;
+}
