@@ -64,7 +64,9 @@ enum scsi_sense_code {
 struct scsi_sense {
 	uint8_t key;
 	uint16_t code;
-	bool deferred; /* it is about an earlier command */
+	bool has_information;
+	uint64_t information; /* for most errors of a disk, the first bad block */
+	bool deferred;	      /* it is about an earlier command */
 };
 
 /* Fixed or descriptor format. What is missing or malformed reads as zero. */

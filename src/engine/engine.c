@@ -19,22 +19,6 @@ struct discovery_call {
 	struct fault fault;
 };
 
-void disk_options_init(struct disk_options *options)
-{
-	*options = (struct disk_options){
-		.target = {
-			.connections = 1,
-			.queue_depth = DEFAULT_QUEUE_DEPTH,
-			.ping_interval_ms = DEFAULT_PING_INTERVAL_MS,
-			.ping_timeout_ms = DEFAULT_PING_TIMEOUT_MS,
-			.command_timeout_ms = DEFAULT_COMMAND_TIMEOUT_MS,
-		},
-		.queues = 1,
-		.no_path_timeout_ms = WAIT_FOREVER,
-		.fence_delay_ms = DEFAULT_FENCE_DELAY_MS,
-	};
-}
-
 static int start_worker(const char *name, struct worker **worker, struct fault *fault)
 {
 	int error = worker_new(name, worker);

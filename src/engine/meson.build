@@ -1,4 +1,5 @@
 sources += files(
+  'defaults.c',
   'dialer.c',
   'disk.c',
   'disk_calls.c',

@@ -54,6 +54,17 @@ static const struct {
 	{ ASC_NO_REGISTRATION_RESOURCES, "the target has no room for another registration" },
 };
 
+static void parse_descriptors(struct scsi_sense *sense, const uint8_t *data, size_t length)
+{
+	for (size_t at = 8; at + 12 <= length; at += 2U + data[at + 1]) {
+		if (data[at] == 0) {
+			sense->has_information = data[at + 2] & 0x80;
+			sense->information = get_be64(data + at + 4);
+			return;
+		}
+	}
+}
+
 struct scsi_sense scsi_sense_parse(const uint8_t *data, size_t length)
 {
 	struct scsi_sense sense = { 0 };
@@ -62,9 +73,12 @@ struct scsi_sense scsi_sense_parse(const uint8_t *data, size_t length)
 	if (format == 0x70 || format == 0x71) {
 		sense.key = data[2] & 0x0f;
 		sense.code = length >= 14 ? get_be16(data + 12) : 0;
+		sense.has_information = length >= 7 && (data[0] & 0x80);
+		sense.information = sense.has_information ? get_be32(data + 3) : 0;
 	} else if (format == 0x72 || format == 0x73) {
 		sense.key = data[1] & 0x0f;
 		sense.code = get_be16(data + 2);
+		parse_descriptors(&sense, data, length);
 	}
 	sense.deferred = format == 0x71 || format == 0x73;
 	return sense;

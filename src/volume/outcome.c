@@ -93,9 +93,10 @@ void outcome_corrupt(struct connection_task *task, uint64_t lba, const char *cau
 	bool tries_again = progress->avoid_path == NO_PATH_AVOIDED || progress->must_redo;
 
 	volume->stats.protection_errors++;
-	fault_set(&volume->last_error, FAULT_IO, "cannot %s block %" PRIu64 ": %s; %s",
-		  verb_of(request), lba, cause, tries_again ? "trying once more" : "failing it");
-	volume_event(volume, VOLUME_EVENT_PROTECTION, "%s", volume->last_error.text);
+	fault_set(&volume->last_error, FAULT_IO, "cannot %s block %" PRIu64 ": %s",
+		  verb_of(request), lba, cause);
+	volume_event(volume, VOLUME_EVENT_PROTECTION, "%s%s", volume->last_error.text,
+		     tries_again ? "; trying once more" : "");
 	progress->avoid_path = (uint8_t)LINK_PATH(pool_task_link(task));
 	if (tries_again)
 		outcome_redo(task);

@@ -427,6 +427,17 @@ static void on_unsupported(struct connection_task *task, struct piece piece,
 		request->progress.cursor = body_end(request);
 }
 
+static void on_corrupt(struct connection_task *task, struct scsi_range range,
+		       const struct scsi_result *result)
+{
+	struct scsi_sense sense = scsi_sense_parse(result->sense, result->sense_bytes);
+	bool names_block = sense.has_information && sense.information - range.lba < range.blocks;
+	char words[SCSI_RESULT_TEXT_SIZE];
+
+	outcome_corrupt(task, names_block ? sense.information : range.lba,
+			scsi_result_describe(result, words));
+}
+
 static void on_result(struct connection_task *task, const struct scsi_result *result)
 {
 	struct volume_request *request = task->context;
@@ -434,7 +445,6 @@ static void on_result(struct connection_task *task, const struct scsi_result *re
 	struct piece piece = { (enum piece_kind)(task->length >> PIECE_SHIFT),
 			       { task->offset >> volume->block_shift, (uint32_t)task->length } };
 	uint32_t borrowed = request->progress.edge_block ? 0 : scratch_bytes(volume, piece);
-	char words[SCSI_RESULT_TEXT_SIZE];
 
 	request->progress.in_flight--;
 	volume_task_ended(volume, task, result);
@@ -446,7 +456,7 @@ static void on_result(struct connection_task *task, const struct scsi_result *re
 	else if (verdict == SCSI_UNSUPPORTED)
 		on_unsupported(task, piece, result);
 	else if (verdict == SCSI_CORRUPT)
-		outcome_corrupt(task, piece.range.lba, scsi_result_describe(result, words));
+		on_corrupt(task, piece.range, result);
 	if (borrowed)
 		arena_put(&volume->scratch, task->command.buffer, borrowed);
 	queue_advance(request);
