@@ -109,8 +109,11 @@ void pool_wake(struct pool *pool);
 
 /* The client has added to its doubt_links: log in with those ISIDs wherever that is possible. */
 void pool_request_fence(struct pool *pool);
-/* The path through which a login ended the link's last lost session, or -1 if none has. */
-int pool_fenced_through(const struct pool *pool, unsigned int link);
+/*
+ * If a login has ended the link's last lost session: the link whose present session was at the
+ * same portal at that time, *@when_ns, and so can vouch for the target that it reached. Else -1.
+ */
+int pool_fence_witness(const struct pool *pool, unsigned int link, uint64_t *when_ns);
 /* Whether a path of that session's portal group is up, so that such a login is under way. */
 bool pool_can_fence(const struct pool *pool, unsigned int link);
 

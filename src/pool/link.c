@@ -52,11 +52,18 @@ static void enter(struct link *link, enum link_state state)
 	if (!had_session || state != LINK_CLOSING)
 		return;
 
-	bool older_is_unfenced =
-		link->fenced_through < 0 && link->stale_group != link->session_group;
+	bool older_is_unfenced = link->witness < 0 && link->stale_group != link->session_group;
 
 	link->stale_group = older_is_unfenced ? GROUP_AMBIGUOUS : link->session_group;
-	link->fenced_through = -1;
+	link->witness = -1;
+	for_each_link(number, pool->masks.all) {
+		struct link *other = &pool->links[number];
+
+		if (other->witness == (int)link->number)
+			other->witness = -1;
+		if (other->visit_host == (int)link->number)
+			other->visit_host = -1;
+	}
 	list_for_each(node, &pool->clients) {
 		struct pool_client *client = container_of(node, struct pool_client, node);
 
@@ -70,7 +77,7 @@ static void close_connection(struct link *link, bool log_out)
 	connection_close(link->connection, log_out);
 }
 
-int pool_link_fencing_path(const struct link *link)
+int pool_link_fencing_host(const struct link *link)
 {
 	const struct pool *pool = link->pool;
 
@@ -78,13 +85,13 @@ int pool_link_fencing_path(const struct link *link)
 		return -1;
 	for_each_link(other, pool->masks.up)
 		if (pool->links[other].session_group == link->stale_group)
-			return (int)LINK_PATH(other);
+			return (int)other;
 	return -1;
 }
 
 static bool is_in_doubt(const struct link *link)
 {
-	if (link->fenced_through >= 0)
+	if (link->witness >= 0)
 		return false;
 	list_for_each(node, &link->pool->clients)
 		if (container_of(node, struct pool_client, node)->doubt_links &
@@ -96,9 +103,9 @@ static bool is_in_doubt(const struct link *link)
 /* The other path through which the link should fence itself, or -1. */
 static int path_to_visit(const struct link *link)
 {
-	int path = is_in_doubt(link) ? pool_link_fencing_path(link) : -1;
+	int host = is_in_doubt(link) ? pool_link_fencing_host(link) : -1;
 
-	return path == (int)path_number(link) ? -1 : path;
+	return host < 0 || LINK_PATH(host) == (int)path_number(link) ? -1 : LINK_PATH(host);
 }
 
 static void note_failure(struct link *link, const struct fault *fault)
@@ -151,6 +158,7 @@ static void connect_through(struct link *link, unsigned int path)
 	memcpy(config.isid, pool->isid, sizeof(config.isid));
 	config.isid[ISCSI_ISID_BYTES - 1] |= (uint8_t)link->number;
 	link->visited_path = path;
+	link->visit_host = pool_link_fencing_host(link);
 	link->visited_last = path != path_number(link);
 	enter(link, link->visited_last ? LINK_VISITING : LINK_CONNECTING);
 	if (connection_open(&config, &link->connection, &fault)) {
@@ -212,10 +220,18 @@ static void on_timer(struct timer *timer)
 static void release_hold(struct timer *timer)
 {
 	struct path *path = container_of(timer, struct path, hold_timer);
+	uint64_t links = PATH_LINKS((unsigned int)(path - path->pool->paths));
 
-	path->flaps = 0;
-	path->pool->masks.held &= ~PATH_LINKS((unsigned int)(path - path->pool->paths));
+	if (path->pool->masks.up & links)
+		path->flaps = 0;
+	path->pool->masks.held &= ~links;
 	pool_announce_change(path->pool);
+}
+
+static void note_fence(struct link *link, int witness)
+{
+	link->witness = witness;
+	link->fenced_ns = link->pool->config.scheduler->now_ns;
 }
 
 static void come_up(struct link *link, int32_t group)
@@ -224,9 +240,8 @@ static void come_up(struct link *link, int32_t group)
 	struct path *path = link->path;
 
 	/* A portal that leads to another group now, by a redirect or a name, ended nothing. */
-	if (link->fenced_through < 0 &&
-	    (link->stale_group == group || link->stale_group == PORTAL_GROUP_UNKNOWN))
-		link->fenced_through = (int)path_number(link);
+	if (link->stale_group == group || link->stale_group == PORTAL_GROUP_UNKNOWN)
+		note_fence(link, (int)link->number);
 	link->session_group = group;
 	path->portal.group_tag = group;
 	path->reconnects += link->has_been_up;
@@ -254,7 +269,7 @@ static void on_up(void *owner)
 	}
 	assert(link->state == LINK_VISITING);
 	if (status.parameters.group_tag == link->stale_group)
-		link->fenced_through = (int)link->visited_path;
+		note_fence(link, link->visit_host);
 	else
 		link->failures++;
 	close_connection(link, true);
@@ -291,7 +306,6 @@ static void on_failed(void *owner, enum connection_stage stage, const struct fau
 
 		link->path->flaps = was_stable ? 1 : link->path->flaps + 1;
 		link->failures = MIN(link->path->flaps / pool->config.connections, 5);
-		timer_stop(&link->path->hold_timer);
 		/* The disk may only be slow, and then the same deadline would fail it for ever. */
 		if (connection_task_timed_out(link->connection))
 			pool->command_timeout_ms = (uint32_t)MIN(
@@ -328,7 +342,7 @@ void pool_link_init(struct link *link, struct pool *pool, unsigned int number)
 		.timer.expired = on_timer,
 		.visited_last = true,
 		.stale_group = path->portal.group_tag,
-		.fenced_through = -1,
+		.witness = -1,
 	};
 }
 

@@ -377,15 +377,16 @@ void pool_request_fence(struct pool *pool)
 	pool_announce_change(pool);
 }
 
-int pool_fenced_through(const struct pool *pool, unsigned int link)
+int pool_fence_witness(const struct pool *pool, unsigned int link, uint64_t *when_ns)
 {
-	return pool->links[link].fenced_through;
+	*when_ns = pool->links[link].fenced_ns;
+	return pool->links[link].witness;
 }
 
 bool pool_can_fence(const struct pool *pool, unsigned int link)
 {
 	return pool->links[link].state != LINK_UP &&
-	       pool_link_fencing_path(&pool->links[link]) >= 0;
+	       pool_link_fencing_host(&pool->links[link]) >= 0;
 }
 
 int pool_reset_lun(struct pool *pool, unsigned int link, const uint8_t lun[SCSI_LUN_BYTES],

@@ -31,7 +31,9 @@ struct link {
 	bool has_been_up;
 	int32_t session_group; /* of the session that is up */
 	int32_t stale_group;   /* of the session that may still be there */
-	int fenced_through;
+	int witness;	       /* see pool_fence_witness() */
+	int visit_host; /* the witness to be, while it visits; -1 if that session has ended */
+	uint64_t fenced_ns;
 };
 
 struct path {
@@ -70,7 +72,7 @@ void pool_link_init(struct link *link, struct pool *pool, unsigned int number);
 /* Starts, drains or stops the link, as its path's use and the clients' doubts now require. */
 void pool_link_review(struct link *link);
 void pool_link_drop(struct link *link);
-/* A path that is up in the group of the link's stale session, or -1. */
-int pool_link_fencing_path(const struct link *link);
+/* A link that is up in the group of the link's stale session, or -1. */
+int pool_link_fencing_host(const struct link *link);
 
 void pool_announce_change(struct pool *pool);

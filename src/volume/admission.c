@@ -107,6 +107,27 @@ static void retry(struct timer *timer)
 			  false);
 }
 
+static void prove(struct admission *admission)
+{
+	admission->proven |= LINK_BIT(admission->examination.link);
+	admission->proven_ns[admission->examination.link] = admission->examination.started_ns;
+}
+
+bool admission_is_proven_since(struct volume *volume, unsigned int link, uint64_t since_ns)
+{
+	struct admission *admission = &volume->admission;
+	const struct examination *examination = &admission->examination;
+
+	if (!(admission->proven & LINK_BIT(link)))
+		return false;
+	if (admission->proven_ns[link] >= since_ns)
+		return true;
+	if (!(admission->due & LINK_BIT(link)) &&
+	    !(examination->is_active && examination->link == link))
+		admission_recheck(volume, LINK_BIT(link), false);
+	return false;
+}
+
 void admission_conclude(struct volume *volume)
 {
 	struct admission *admission = &volume->admission;
@@ -118,7 +139,7 @@ void admission_conclude(struct volume *volume)
 	forget(admission, bit);
 	if (examination->step == STEP_PASSED) {
 		volume_describe(volume, examination);
-		admission->proven |= bit;
+		prove(admission);
 		admission->admitted |= bit;
 		admission->optimized |= examination->access == SCSI_ACCESS_OPTIMIZED ? bit : 0;
 		return;
@@ -237,7 +258,7 @@ enum examination_step admission_check_identity(struct volume *volume)
 			return STEP_REFUSED;
 		}
 		apply_size(volume, size_bytes, examination->size_at_start);
-		admission->proven |= bit;
+		prove(admission);
 	}
 	if (examination->access == SCSI_ACCESS_NONE) {
 		fault_set(&examination->fault, FAULT_UNREACHABLE,

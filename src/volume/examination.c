@@ -278,6 +278,7 @@ void examination_start(struct volume *volume, unsigned int link, enum examinatio
 	*examination = (struct examination){
 		.is_active = true,
 		.is_rescan = volume->admission.rescan_asked,
+		.started_ns = volume->scheduler->now_ns,
 		.link = link,
 		.step = first,
 		.waiter.granted = on_buffer,

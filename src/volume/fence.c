@@ -122,11 +122,15 @@ static bool login_will_do(const struct volume *volume)
 	if (volume->fence.needs_reset || volume->scheduler->now_ns - volume->fence.since_ns >=
 						 RESET_DESPITE_LOGIN_MS * NS_PER_MS)
 		return false;
-	for_each_link(link, unfenced(volume))
-		if (!pool_can_fence(volume->pool, (unsigned int)link) &&
-		    !(volume_is_examining(volume) &&
-		      pool_fenced_through(volume->pool, (unsigned int)link) >= 0))
+	for_each_link(link, unfenced(volume)) {
+		uint64_t when_ns;
+		bool awaits_proof =
+			pool_fence_witness(volume->pool, (unsigned int)link, &when_ns) >= 0 &&
+			volume_is_examining(volume);
+
+		if (!awaits_proof && !pool_can_fence(volume->pool, (unsigned int)link))
 			return false;
+	}
 	return true;
 }
 
@@ -175,11 +179,13 @@ void fence_review(struct volume *volume)
 {
 	uint64_t links = 0;
 
-	/* A login counts only if it reached the target that has this disk. */
+	/* A login counts only if it reached the target that has this disk, and not its stand-in. */
 	for_each_link(link, unfenced(volume) & ~volume->fence.needs_reset) {
-		int path = pool_fenced_through(volume->pool, (unsigned int)link);
+		uint64_t when_ns;
+		int witness = pool_fence_witness(volume->pool, (unsigned int)link, &when_ns);
 
-		if (path >= 0 && (volume->admission.proven & PATH_LINKS(path)))
+		if (witness >= 0 &&
+		    admission_is_proven_since(volume, (unsigned int)witness, when_ns))
 			links |= LINK_BIT(link);
 	}
 	fenced(volume, links);

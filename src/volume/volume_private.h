@@ -86,6 +86,7 @@ struct examination {
 	enum examination_step step;
 	unsigned int retries;
 	enum scsi_access access;
+	uint64_t started_ns;
 	uint64_t size_at_start;
 	struct scsi_disk disk;
 	uint8_t *buffer;
@@ -101,7 +102,8 @@ struct admission {
 	uint64_t standby;
 	uint64_t refused;
 	uint64_t not_ready;
-	uint64_t due; /* to be examined, perhaps again */
+	uint64_t due;		       /* to be examined, perhaps again */
+	uint64_t proven_ns[LINKS_MAX]; /* when the examination that proved it began */
 	bool rescan_asked;
 	struct timer retry_timer;
 	struct examination examination;
@@ -230,6 +232,8 @@ void admission_review(struct volume *volume);
 void admission_conclude(struct volume *volume);
 /* Examines @links again; with @suspend they carry no I/O meanwhile. */
 void admission_recheck(struct volume *volume, uint64_t links, bool suspend);
+/* If the link's proof is older than that, has it examined again. */
+bool admission_is_proven_since(struct volume *volume, unsigned int link, uint64_t since_ns);
 void admission_attention(struct volume *volume, unsigned int link, uint16_t sense_code);
 /* The links that may come to carry this volume's I/O. */
 uint64_t admission_candidates(const struct volume *volume);
