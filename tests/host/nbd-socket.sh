@@ -53,7 +53,7 @@ test_read_only_export_is_listed_and_refuses_writes() {
 	assert_equal "$(nbdinfo --list --json "$URI" | jq -c '.exports | map(."export-name", .is_read_only)')" \
 		'["disk",true]'
 	assert_exit 1 'read-only' nbdcopy disk.img "$URI"
-	assert_exit 1 'no export named' nbdinfo "nbd+unix:///other?socket=$WORK/disk.sock"
+	assert_exit 1 'No such file or directory for export: other' nbdinfo "nbd+unix:///other?socket=$WORK/disk.sock"
 }
 
 test_client_that_reconnects_rides_out_a_restart() {
