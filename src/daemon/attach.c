@@ -235,10 +235,10 @@ static int attach_all(struct batch *batch, struct fault *fault)
 			error = check_existing(batch->request, batch->items[i].entry,
 					       &batch->each[i], fault);
 	}
-	if (!error)
+	if (!error) {
 		side_by_side(batch->count, open_one, batch);
-	if (batch->failed)
-		error = fault_copy(fault, &batch->fault);
+		error = batch->failed ? fault_copy(fault, &batch->fault) : 0;
+	}
 	for (size_t i = 0; i < batch->count && !error && batch->configuration; i++)
 		error = persist(batch, i, fault);
 	if (!error)

@@ -183,7 +183,8 @@ static void add_if_new(struct reconciling *reconciling, const struct configured_
 			     "it is not attached until this is mended and reloaded: %s",
 			     fault.text);
 		events_add(daemon->events, volume->name, "alarm", fault.text);
-	} else if (!was_detached(daemon, &options) && want(daemon, &options)) {
+	} else if (options.startup != STARTUP_MANUAL && !was_detached(daemon, &options) &&
+		   want(daemon, &options)) {
 		record_remove(&daemon->detached, volume->name);
 		list_under(reconciling, "attached", volume->name);
 	}
