@@ -28,15 +28,16 @@ struct attachment_hooks {
 
 /*
  * One copy of the finished @options for each disk that they mean: every disk of the target if the
- * URL has no LUN. Free *@each with attachment_options_free(), which wipes the secrets.
+ * URL has no LUN. Free *@result with attachment_options_free(), which wipes the secrets.
  */
 int attachment_options_expand(struct engine *engine, const struct attach_options *options,
-			      struct attach_options **each, size_t *count, struct fault *fault);
+			      struct attach_options **result, size_t *result_count,
+			      struct fault *fault);
 void attachment_options_free(struct attach_options *each, size_t count);
 
 /* @options has a LUN, and is not kept. @hooks may be NULL. An error leaves nothing behind. */
 int attachment_open(struct engine *engine, const struct attach_options *options,
-		    const struct attachment_hooks *hooks, struct attachment **attachment,
+		    const struct attachment_hooks *hooks, struct attachment **result,
 		    struct fault *fault);
 
 const char *attachment_path(const struct attachment *attachment);

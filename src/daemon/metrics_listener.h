@@ -3,6 +3,6 @@
 
 #include "daemon.h"
 
-int metrics_listener_new(struct daemon *daemon, const struct portal *address,
-			 struct metrics_listener **listener, struct fault *fault);
+int metrics_listener_new(struct daemon *daemon, const struct portal *portal,
+			 struct metrics_listener **result, struct fault *fault);
 void metrics_listener_free(struct metrics_listener *listener);

@@ -42,7 +42,7 @@ int registry_wait(struct daemon *daemon, uint64_t deadline_ns, struct fault *fau
 #define REGISTRY_WAIT_MS 120000
 
 /* Waits until it is free. FAULT_NOT_FOUND if it has gone. */
-int registry_own(struct daemon *daemon, const char *name, struct entry **entry,
+int registry_own(struct daemon *daemon, const char *name, struct entry **result,
 		 struct fault *fault);
 void registry_disown(struct entry *entry);
 /* Unlinks and frees an entry that the caller owns and that has no attachment. */
@@ -51,7 +51,7 @@ void registry_remove(struct entry *entry);
 struct attachment *registry_take_attachment(struct entry *entry);
 
 /* FAULT_NOT_FOUND unless it is attached. The attachment stays open until it is unpinned. */
-int registry_pin(struct daemon *daemon, const char *name, struct entry **entry,
+int registry_pin(struct daemon *daemon, const char *name, struct entry **result,
 		 struct attachment **attachment, struct fault *fault);
 void registry_unpin(struct entry *entry);
 

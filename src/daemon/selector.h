@@ -6,8 +6,8 @@
 /* Whether @url, which may have no LUN, leads to the volume that has these options. */
 bool selector_url_matches(const struct url *url, const struct attach_options *options);
 
-/* *@names has one element, or with @whole_target one for each LUN if a URL names none. */
-int selector_resolve(struct daemon *daemon, const char *text, bool whole_target, json_t **names,
+/* *@result has one element, or with @whole_target one for each LUN if a URL names none. */
+int selector_resolve(struct daemon *daemon, const char *text, bool whole_target, json_t **result,
 		     struct fault *fault);
 
 int selector_resolve_one(struct daemon *daemon, const char *text, char name[VOLUME_NAME_SIZE],

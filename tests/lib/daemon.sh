@@ -4,6 +4,15 @@
 # Call it after starting the targets, so that the daemon goes first when the test ends.
 daemon_use() {
 	defer daemon_end
+	DEFERRED+=(daemon_check_log)
+}
+
+# The supervisor and the client's retries would otherwise hide a crash from a test.
+daemon_check_log() {
+	if grep -sE 'Sanitizer|runtime error|exited with status|ended by SIG[^K]' \
+		"$ISER_ATTACH_RUNTIME_DIR/daemon.log"; then
+		fail 'the daemon crashed'
+	fi
 }
 
 daemon_pid() {
@@ -56,4 +65,20 @@ volume_names() {
 # Sends standard input to the control socket as it is, and prints the reply.
 control_send() {
 	socat -t 30 - "UNIX-CONNECT:$ISER_ATTACH_RUNTIME_DIR/control.sock"
+}
+
+needs_fuse() {
+	[[ -w /dev/fuse ]] || skip "/dev/fuse cannot be opened"
+}
+
+# attach_socket NAME URL [OPTION...]   serves it on $WORK/NAME.sock
+attach_socket() {
+	iser-attach "$2" --name "$1" --socket "$WORK/$1.sock" --rdma soft "${@:3}" > /dev/null
+}
+
+# socket_io NAME QEMU_IO_COMMAND...   fails if any command does, a pattern's mismatch included
+socket_io() {
+	local command arguments=()
+	for command in "${@:2}"; do arguments+=(-c "$command"); done
+	timeout 30 qemu-io -f raw "${arguments[@]}" "nbd+unix:///?socket=$WORK/$1.sock" > /dev/null
 }

@@ -1,0 +1,140 @@
+#!/bin/bash
+# Persisted volumes, and reloading the configuration.
+# shellcheck source=tests/lib/suite.sh
+. "$(dirname "$0")/../lib/suite.sh"
+# shellcheck source=tests/lib/target.sh
+. "$SOURCE/tests/lib/target.sh"
+# shellcheck source=tests/lib/daemon.sh
+. "$SOURCE/tests/lib/daemon.sh"
+
+# configure NAME URL [SETTING...]
+configure() {
+	mkdir -p etc/conf.d
+	echo "volumes = ({ name = \"$1\"; url = \"$2\"; socket = \"$WORK/$1.sock\"; rdma = \"soft\";
+		${*:3} });" > "etc/conf.d/$1.conf"
+}
+
+attach_count() { # VOLUME
+	iser-attach events "$1" | grep -c 'attached as'
+}
+
+test_a_persisted_volume_returns_until_it_is_forgotten() {
+	echo a-long-secret-text > secret
+	target_start disk.img --size 4M --chap-user db --chap-secret-file secret
+	daemon_use
+	cp secret own
+	local attach=(attach_socket db "$TARGET_URL" --chap-user db --chap-secret-file own)
+	"${attach[@]}" --persist
+	"${attach[@]}" --persist
+	assert_equal "$(iser-attach reload)" ''
+	iser-attach detach db
+	iser-attach restart
+	assert_equal "$(iser-attach reload)$(volume_names)" ''
+	"${attach[@]}"
+	assert_equal "$(volume_field db .persistent)" true
+
+	rm own
+	iser-attach shutdown
+	iser-attachd --background
+	wait_until 5 volume_is db up
+	iser-attach detach db
+	iser-attach detach "$TARGET_URL" --forget
+	iser-attach shutdown
+	iser-attachd --background
+	assert_equal "$(volume_names)$(grep -rl a-long-secret-text etc state run || true)" ''
+}
+
+test_a_failed_persist_attaches_nothing() {
+	target_start disk.img --size 4M
+	daemon_use
+	mkdir etc
+	ln -s nowhere etc/conf.d
+	assert_exit 1 conf.d attach_socket db "$TARGET_URL" --persist
+	assert_equal "$(volume_names)$(ls -A state/volumes)" ''
+}
+
+has_failed_once() {
+	[[ $(volume_field "$1" .last_error) != null ]]
+}
+
+test_a_dead_portal_holds_up_neither_readiness_nor_other_volumes() {
+	target_start silent.img --size 4M
+	kill -STOP "$TARGET_PID"
+	configure a-silent "$TARGET_URL"
+	target_start live.img --size 4M
+	configure live "$TARGET_URL"
+	target_start late.img --size 4M
+	configure late "$TARGET_URL"
+	target_stop
+	daemon_use
+	socat -u UNIX-RECV:notify - > notified 3>&- &
+	defer kill $!
+	wait_until 5 test -S notify
+	NOTIFY_SOCKET=$WORK/notify iser-attachd 3>&- &
+	wait_until 3 grep -q READY=1 notified
+	wait_until 3 volume_is live up
+	assert_equal "$(volume_field a-silent '"\(.state) \(.path)"')" 'waiting null'
+	wait_until 5 has_failed_once late
+	target_start_again
+	wait_until 15 volume_is late up
+	iser-attach shutdown
+}
+
+test_a_reload_applies_only_the_difference() {
+	target_start a.img b.img c.img d.img e.img --size 4M
+	daemon_use
+	configure kept "${TARGET_URLS[0]}"
+	configure changed "${TARGET_URLS[1]}"
+	configure retimed "${TARGET_URLS[2]}"
+	configure removed "${TARGET_URLS[3]}"
+	iser-attachd --background
+	local name
+	for name in kept changed retimed removed; do wait_until 5 volume_is $name up; done
+	attach_socket manual "${TARGET_URLS[0]}" --read-only
+	iser-attach set kept no-path-timeout=7s
+
+	configure changed "${TARGET_URLS[1]}" 'read-only = true;'
+	configure retimed "${TARGET_URLS[2]}" 'no-path-timeout = "9s";'
+	configure added "${TARGET_URLS[4]}"
+	mv etc/conf.d/removed.conf .
+	echo 'daemon = { log-levle = "debug"; };' > etc/iser-attach.conf
+	kill -HUP "$(supervisor_pid)"
+	wait_until 5 grep -q 'iser-attach.conf:1.*log-level.*is kept' run/daemon.log
+	assert_equal "$(volume_names)" 'changed kept manual removed retimed'
+
+	echo 'daemon = { log-level = "debug"; };' > etc/iser-attach.conf
+	assert_equal "$(iser-attach reload | sort | xargs)" \
+		'attached added changed changed changed retimed detached removed'
+	for name in added changed; do wait_until 5 volume_is $name up; done
+	assert_equal "$(iser-attach list --json | jq -r 'map("\(.name):\(.read_only):\(.no_path_timeout_ms)") | join(" ")')" \
+		'added:false:null changed:true:null kept:false:7000 manual:true:null retimed:false:9000'
+	assert_equal "$(attach_count kept) $(attach_count retimed) $(attach_count changed)" '1 1 2'
+	assert_equal "$(iser-attach log-level)" debug
+}
+
+test_a_reload_leaves_a_volume_that_is_in_use() {
+	needs_fuse
+	target_start disk.img --size 4M
+	daemon_use
+	iser-attach "$TARGET_URL" --name db --fuse luns --rdma soft --persist
+	exec 5< luns/db
+	sed -i 's/name = "db";/& read-only = true;/' etc/conf.d/volume-db.conf
+	assert_exit 0 'keeps its old options.*read-only' iser-attach reload
+	rm etc/conf.d/volume-db.conf
+	assert_exit 0 'stays until you detach it' iser-attach reload
+	assert_equal "$(head -c 4096 <&5 | wc -c)" 4096
+	exec 5<&-
+}
+
+test_a_broken_configuration_does_not_stop_a_take_over() {
+	target_start disk.img --size 4M
+	daemon_use
+	attach_socket db "$TARGET_URL" --read-only
+	mkdir -p etc
+	echo 'volumes = (' > etc/iser-attach.conf
+	daemon_crash
+	wait_until 5 volume_is db up
+	wait_until 5 grep -q 'iser-attach.conf.*mend that' run/daemon.log
+}
+
+run_tests "$@"
