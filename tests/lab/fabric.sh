@@ -155,7 +155,7 @@ tgt_start() {
 	# tgt 1.0.85 rejects any iSER port= (it reads a stale errno), so it keeps the default one.
 	# The subshell keeps it out of the caller's jobs, since it outlives the test that starts it.
 	(
-		tgtd -f --iser pool_sz_mb=128 --iscsi "portal=0.0.0.0:$TGT_TCP_PORT" \
+		tgtd -f --iser pool_sz_mb=64 --iscsi "portal=0.0.0.0:$TGT_TCP_PORT" \
 			&>> /out/tgtd.log 3>&- &
 		echo $! > /run/lab-tgtd.pid
 	)
