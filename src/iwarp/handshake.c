@@ -7,8 +7,8 @@
 #include "stream.h"
 
 /*
- * A portal that speaks iSCSI over TCP says nothing until it has a 48-byte header. Padding the
- * private data, as InfiniBand does anyway, makes it hang up at once instead of at our timeout.
+ * LIO has a TCP portal beside each RoCE one, which says nothing until it has a 48-byte header.
+ * Padding the private data, as InfiniBand does anyway, makes it refuse us at once, not in seconds.
  */
 #define REQUEST_PRIVATE_BYTES_MIN 28U
 #define FIRST_NUDGE_MS 200U

@@ -10,6 +10,8 @@
 /* System calls for one connection before the others have their turn. */
 #define READ_ROUNDS_MAX 16
 #define WRITE_ROUNDS_MAX 4
+/* The most whole pages that fit a loopback segment, and their framing. */
+#define LOOPBACK_FPDU_BYTES (60 * 1024 + FPDU_UNTAGGED_HEADER_BYTES + FPDU_CRC_BYTES)
 
 static void fail_violated(struct stream *stream, enum terminate_code code,
 			  const struct fpdu *culprit)
@@ -165,7 +167,7 @@ static uint32_t segment_bytes(const struct stream *stream)
 	socklen_t length = sizeof(bytes);
 
 	if (address_is_loopback(&stream->peer))
-		return UINT16_MAX;
+		return LOOPBACK_FPDU_BYTES;
 	getsockopt(stream->watch.fd, IPPROTO_TCP, TCP_MAXSEG, &bytes, &length);
 	return (uint32_t)bytes;
 }
