@@ -37,7 +37,8 @@ install_packages() { # LIST...
 		as_root=(sudo)
 	fi
 	echo "Installing ${missing[*]}" >&2
-	local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive
+	# Tests start their own servers: SYSTEMD_OFFLINE keeps a package from starting one for all.
+	local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1
 		apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
 	# One broken source fails the update, yet the others may hold all that we need.
 	"${apt[@]}" update >&2 || true
