@@ -80,6 +80,7 @@ foreach directory : [
   'src/daemon',
   'src/cli',
   'src/plugin',
+  'src/mount',
 ]
   subdir(directory)
 endforeach
@@ -95,15 +96,18 @@ core = declare_dependency(
   dependencies: libraries,
 )
 
+executables = {}
 foreach name, parts : programs
-  executable(
-    name,
-    parts.get('sources'),
-    c_args: strict_arguments,
-    dependencies: [core] + parts.get('dependencies', []),
-    install: true,
-    install_dir: get_option(parts.get('directory', 'bindir')),
-  )
+  executables += {
+    name: executable(
+      name,
+      parts.get('sources'),
+      c_args: strict_arguments,
+      dependencies: [core] + parts.get('dependencies', []),
+      install: true,
+      install_dir: get_option(parts.get('directory', 'bindir')),
+    ),
+  }
 endforeach
 
 subdir('etc')

@@ -1,0 +1,3 @@
+programs += {
+  'mount.iser': {'sources': files('main.c', 'mount.c', 'umount.c'), 'directory': 'sbindir'},
+}
