@@ -22,6 +22,7 @@ foreach directory : [
   'target',
   'daemon',
   'cli',
+  'plugin',
 ]
   subdir(directory)
 endforeach

@@ -1,0 +1,3 @@
+unit_tests += {
+  'plugin': {'sources': plugin_sources + files('probe.c'), 'dependencies': plugin_libraries},
+}
