@@ -1,0 +1,1 @@
+unit_tests += {'base': {'sources': files('arena.c', 'file.c', 'scheduler.c', 'text.c')}}

@@ -1,0 +1,1 @@
+unit_tests += {'scsi': {'sources': files('answers.c', 'build.c', 'protection.c', 'sense.c')}}
