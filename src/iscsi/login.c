@@ -102,6 +102,12 @@ static enum login_outcome broken(struct fault *fault, const char *detail)
 	return LOGIN_FAILED;
 }
 
+static bool is_in_chap(const struct login *login)
+{
+	return login->authentication.step == AUTHENTICATION_SENT_ALGORITHMS ||
+	       login->authentication.step == AUTHENTICATION_SENT_RESPONSE;
+}
+
 /* A target may be unable to read a list of hashes. */
 static enum login_outcome failed_authentication(const struct login *login)
 {
@@ -123,24 +129,27 @@ static enum login_outcome receive_refusal(struct login *login, unsigned int stat
 			       ? LOGIN_REDIRECTED
 			       : broken(fault, "it redirected us, but not to an address");
 	}
-	if (status == ISCSI_LOGIN_AUTHENTICATION_FAILED) {
-		authentication_explain_refusal(&login->authentication, fault);
-		return failed_authentication(login);
-	}
-	login_status_explain(status, settings, fault);
 	/* tgt's iSER blames us for a request that it reaps before its own last send. */
 	bool may_be_race = status == ISCSI_LOGIN_INITIATOR_ERROR && login->responses > 1 &&
 			   settings->transport == TRANSPORT_ISER;
+	enum login_outcome outcome = LOGIN_FAILED;
+
+	/* tgt has no better status for a hash that it lacks, or a digest of another length. */
+	if (status == ISCSI_LOGIN_AUTHENTICATION_FAILED ||
+	    (status == ISCSI_LOGIN_INITIATOR_ERROR && is_in_chap(login))) {
+		authentication_explain_refusal(&login->authentication, fault);
+		outcome = failed_authentication(login);
+	} else {
+		login_status_explain(status, settings, fault);
+	}
 	if (may_be_race || STATUS_CLASS(status) == STATUS_CLASS(ISCSI_LOGIN_TARGET_ERROR))
-		return LOGIN_WORTH_RETRYING;
-	return LOGIN_FAILED;
+		return outcome == LOGIN_FAILED ? LOGIN_WORTH_RETRYING : outcome;
+	return outcome;
 }
 
 void login_explain_hangup(const struct login *login, struct fault *fault)
 {
-	enum authentication_step step = login->authentication.step;
-
-	if (step == AUTHENTICATION_SENT_ALGORITHMS || step == AUTHENTICATION_SENT_RESPONSE) {
+	if (is_in_chap(login)) {
 		authentication_explain_refusal(&login->authentication, fault);
 		fault_prefix(fault, "the connection ended during CHAP, so it seems");
 	} else {

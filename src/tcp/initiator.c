@@ -86,7 +86,8 @@ static void send_queued(struct tcp_datamover *tcp)
 	struct msghdr message = { .msg_iov = vectors };
 	int budget = SEND_BUDGET;
 
-	while ((message.msg_iovlen = stream_send_vectors(&tcp->stream, vectors)) > 0 && budget--) {
+	while ((message.msg_iovlen = tcp_stream_send_vectors(&tcp->stream, vectors)) > 0 &&
+	       budget--) {
 		ssize_t sent = sendmsg(tcp->watch.fd, &message, MSG_NOSIGNAL);
 
 		if (sent < 0 && errno == EAGAIN)
@@ -95,11 +96,11 @@ static void send_queued(struct tcp_datamover *tcp)
 			fail_transfer(tcp, errno);
 			return;
 		}
-		stream_sent(&tcp->stream, (size_t)sent);
+		tcp_stream_sent(&tcp->stream, (size_t)sent);
 	}
 	tcp->is_blocked = message.msg_iovlen > 0;
 	loop_watch_set(tcp->loop, &tcp->watch, tcp->is_blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
-	if (tcp->owes_room && stream_has_control_room(&tcp->stream)) {
+	if (tcp->owes_room && tcp_stream_has_control_room(&tcp->stream)) {
 		tcp->owes_room = false;
 		tcp->config.events->room(tcp->config.owner);
 	}
@@ -116,7 +117,7 @@ static void deliver_pdus(struct tcp_datamover *tcp)
 	struct fault fault;
 
 	while (tcp->state == TCP_OPEN) {
-		int result = stream_next(&tcp->stream, &pdu, &fault);
+		int result = tcp_stream_next(&tcp->stream, &pdu, &fault);
 
 		if (result < 0)
 			fail(tcp, &fault);
@@ -133,7 +134,7 @@ static void receive_available(struct tcp_datamover *tcp)
 	struct msghdr message = { .msg_iov = vectors, .msg_iovlen = ARRAY_LENGTH(vectors) };
 
 	for (int budget = RECEIVE_BUDGET; budget > 0 && tcp->state == TCP_OPEN; budget--) {
-		stream_receive_vectors(&tcp->stream, vectors);
+		tcp_stream_receive_vectors(&tcp->stream, vectors);
 		ssize_t received = recvmsg(tcp->watch.fd, &message, 0);
 
 		if (received < 0 && errno == EAGAIN)
@@ -143,7 +144,7 @@ static void receive_available(struct tcp_datamover *tcp)
 			return;
 		}
 		tcp->activity++;
-		stream_received(&tcp->stream, (size_t)received);
+		tcp_stream_received(&tcp->stream, (size_t)received);
 		deliver_pdus(tcp);
 		if ((size_t)received < vectors[0].iov_len + vectors[1].iov_len)
 			break;
@@ -224,7 +225,7 @@ static uint32_t tcp_command_room(struct datamover *datamover)
 static bool tcp_has_control_room(struct datamover *datamover)
 {
 	struct tcp_datamover *tcp = tcp_of(datamover);
-	bool has_room = stream_has_control_room(&tcp->stream);
+	bool has_room = tcp_stream_has_control_room(&tcp->stream);
 
 	tcp->owes_room |= !has_room;
 	return has_room;
@@ -233,14 +234,14 @@ static bool tcp_has_control_room(struct datamover *datamover)
 static void tcp_send_control(struct datamover *datamover, const uint8_t bhs[ISCSI_BHS_BYTES],
 			     const void *data, uint32_t data_bytes)
 {
-	stream_queue_control(&tcp_of(datamover)->stream, bhs, data, data_bytes);
+	tcp_stream_queue_control(&tcp_of(datamover)->stream, bhs, data, data_bytes);
 	schedule_work(tcp_of(datamover));
 }
 
 static void tcp_send_command(struct datamover *datamover, const uint8_t bhs[ISCSI_BHS_BYTES],
 			     const struct scsi_command *command)
 {
-	stream_queue_command(&tcp_of(datamover)->stream, bhs, command);
+	tcp_stream_queue_command(&tcp_of(datamover)->stream, bhs, command);
 	schedule_work(tcp_of(datamover));
 }
 
@@ -294,7 +295,7 @@ int tcp_datamover_open(const struct datamover_config *config, struct loop *loop,
 	tcp->watch.ready = socket_ready;
 	tcp->connect_timer.expired = connect_timed_out;
 	tcp->work.run = do_work;
-	stream_init(&tcp->stream, tcp->tasks, config->depth);
+	tcp_stream_init(&tcp->stream, tcp->tasks, config->depth);
 
 	tcp->watch.fd = address_connect(peer, source, fault);
 	if (tcp->watch.fd < 0) {

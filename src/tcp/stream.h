@@ -71,32 +71,33 @@ struct stream_pdu {
 };
 
 /* @stream is zeroed, and @tasks is room for @depth. */
-void stream_init(struct stream *stream, struct stream_task *tasks, uint32_t depth);
+void tcp_stream_init(struct stream *stream, struct stream_task *tasks, uint32_t depth);
 
 /* Writes the CRC32C of @data followed by @padding_bytes at @padding. */
-void stream_digest(const uint8_t *data, uint32_t data_bytes, const uint8_t *padding,
-		   uint32_t padding_bytes, uint8_t digest[ISCSI_DIGEST_BYTES]);
+void tcp_stream_digest(const uint8_t *data, uint32_t data_bytes, const uint8_t *padding,
+		       uint32_t padding_bytes, uint8_t digest[ISCSI_DIGEST_BYTES]);
 
 static inline bool stream_job_is_busy(const struct stream_job *job)
 {
 	return list_is_linked(&job->node) || job->frames > 0;
 }
 
-bool stream_has_control_room(const struct stream *stream);
-void stream_queue_control(struct stream *stream, const uint8_t *bhs, const void *data,
-			  uint32_t data_bytes);
-void stream_queue_command(struct stream *stream, const uint8_t *bhs,
-			  const struct scsi_command *command);
+bool tcp_stream_has_control_room(const struct stream *stream);
+void tcp_stream_queue_control(struct stream *stream, const uint8_t *bhs, const void *data,
+			      uint32_t data_bytes);
+void tcp_stream_queue_command(struct stream *stream, const uint8_t *bhs,
+			      const struct scsi_command *command);
 /* Answers an R2T that has been checked. */
-void stream_queue_burst(struct stream *stream, struct stream_task *task, const uint8_t *r2t);
+void tcp_stream_queue_burst(struct stream *stream, struct stream_task *task, const uint8_t *r2t);
 
 /* What to send next; returns how many vectors. Then say how much of it went. */
-size_t stream_send_vectors(struct stream *stream, struct iovec vectors[STREAM_SEND_VECTORS]);
-void stream_sent(struct stream *stream, size_t bytes);
+size_t tcp_stream_send_vectors(struct stream *stream, struct iovec vectors[STREAM_SEND_VECTORS]);
+void tcp_stream_sent(struct stream *stream, size_t bytes);
 
-/* Where the next bytes go, once stream_next() has returned 0. Then say how many came. */
-void stream_receive_vectors(struct stream *stream, struct iovec vectors[STREAM_RECEIVE_VECTORS]);
-void stream_received(struct stream *stream, size_t bytes);
+/* Where the next bytes go, once tcp_stream_next() has returned 0. Then say how many came. */
+void tcp_stream_receive_vectors(struct stream *stream,
+				struct iovec vectors[STREAM_RECEIVE_VECTORS]);
+void tcp_stream_received(struct stream *stream, size_t bytes);
 
 /* Returns 1 with a PDU for the session, 0 if more bytes are needed, or an error that is final. */
-int stream_next(struct stream *stream, struct stream_pdu *pdu, struct fault *fault);
+int tcp_stream_next(struct stream *stream, struct stream_pdu *pdu, struct fault *fault);

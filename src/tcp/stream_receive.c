@@ -51,7 +51,7 @@ static uint8_t *next_place(const struct stream *stream)
 	return stream->placing->buffer + stream->placing->moved_bytes;
 }
 
-void stream_receive_vectors(struct stream *stream, struct iovec vectors[STREAM_RECEIVE_VECTORS])
+void tcp_stream_receive_vectors(struct stream *stream, struct iovec vectors[STREAM_RECEIVE_VECTORS])
 {
 	uint32_t staged = staged_bytes(stream);
 
@@ -63,7 +63,7 @@ void stream_receive_vectors(struct stream *stream, struct iovec vectors[STREAM_R
 	vectors[1] = (struct iovec){ stream->stage + staged, stage_limit(stream) - staged };
 }
 
-void stream_received(struct stream *stream, size_t bytes)
+void tcp_stream_received(struct stream *stream, size_t bytes)
 {
 	uint32_t placed = (uint32_t)MIN(bytes, stream->unplaced_bytes);
 
@@ -80,7 +80,7 @@ static int check_digest(const uint8_t *data, uint32_t data_bytes, const uint8_t 
 	uint32_t padding_bytes = iscsi_padding_bytes(data_bytes);
 	uint8_t digest[ISCSI_DIGEST_BYTES];
 
-	stream_digest(data, data_bytes, trailer, padding_bytes, digest);
+	tcp_stream_digest(data, data_bytes, trailer, padding_bytes, digest);
 	if (memcmp(digest, trailer + padding_bytes, sizeof(digest)) == 0)
 		return 0;
 	return fault_set(
@@ -228,7 +228,7 @@ static int receive_r2t(struct stream *stream, const uint8_t *bhs, struct fault *
 		return -EIO;
 	if (bytes == 0)
 		return iscsi_protocol_fault(fault, "it sent an R2T for no data");
-	stream_queue_burst(stream, task, bhs);
+	tcp_stream_queue_burst(stream, task, bhs);
 	return GOES_ON;
 }
 
@@ -263,7 +263,7 @@ static int receive_staged_pdu(struct stream *stream, struct stream_pdu *pdu, str
 	return end_task(stream, task, pdu);
 }
 
-int stream_next(struct stream *stream, struct stream_pdu *pdu, struct fault *fault)
+int tcp_stream_next(struct stream *stream, struct stream_pdu *pdu, struct fault *fault)
 {
 	int step;
 

@@ -4,7 +4,7 @@
 
 #include "stream.h"
 
-void stream_init(struct stream *stream, struct stream_task *tasks, uint32_t depth)
+void tcp_stream_init(struct stream *stream, struct stream_task *tasks, uint32_t depth)
 {
 	stream->depth = depth;
 	stream->tasks = tasks;
@@ -13,8 +13,8 @@ void stream_init(struct stream *stream, struct stream_task *tasks, uint32_t dept
 		tasks[slot] = (struct stream_task){ .itt = ISCSI_RESERVED_TAG };
 }
 
-void stream_digest(const uint8_t *data, uint32_t data_bytes, const uint8_t *padding,
-		   uint32_t padding_bytes, uint8_t digest[ISCSI_DIGEST_BYTES])
+void tcp_stream_digest(const uint8_t *data, uint32_t data_bytes, const uint8_t *padding,
+		       uint32_t padding_bytes, uint8_t digest[ISCSI_DIGEST_BYTES])
 {
 	uint32_t crc = crc32_iscsi((uint8_t *)data, (int)data_bytes, UINT32_MAX);
 
@@ -34,7 +34,7 @@ static size_t find_free_control(const struct stream *stream)
 	return slot;
 }
 
-bool stream_has_control_room(const struct stream *stream)
+bool tcp_stream_has_control_room(const struct stream *stream)
 {
 	return !stream->text_job && find_free_control(stream) < DATAMOVER_CONTROL_SLOTS;
 }
@@ -50,10 +50,10 @@ static void queue(struct stream *stream, struct stream_job *job, const uint8_t *
 	stream->exp_stat_sn = get_be32(bhs + BHS_EXP_STAT_SN);
 }
 
-void stream_queue_control(struct stream *stream, const uint8_t *bhs, const void *data,
-			  uint32_t data_bytes)
+void tcp_stream_queue_control(struct stream *stream, const uint8_t *bhs, const void *data,
+			      uint32_t data_bytes)
 {
-	assert(stream_has_control_room(stream) && data_bytes <= sizeof(stream->text));
+	assert(tcp_stream_has_control_room(stream) && data_bytes <= sizeof(stream->text));
 	struct stream_job *job = &stream->controls[find_free_control(stream)];
 
 	if (data_bytes > 0) {
@@ -63,8 +63,8 @@ void stream_queue_control(struct stream *stream, const uint8_t *bhs, const void 
 	queue(stream, job, bhs, stream->text, data_bytes);
 }
 
-void stream_queue_command(struct stream *stream, const uint8_t *bhs,
-			  const struct scsi_command *command)
+void tcp_stream_queue_command(struct stream *stream, const uint8_t *bhs,
+			      const struct scsi_command *command)
 {
 	const struct iscsi_parameters *parameters = &stream->parameters;
 	struct stream_task *task = &stream->tasks[DATAMOVER_TAG_SLOT(bhs_itt(bhs))];
@@ -85,7 +85,7 @@ void stream_queue_command(struct stream *stream, const uint8_t *bhs,
 	queue(stream, &task->job, bhs, task->buffer, task->moved_bytes);
 }
 
-void stream_queue_burst(struct stream *stream, struct stream_task *task, const uint8_t *r2t)
+void tcp_stream_queue_burst(struct stream *stream, struct stream_task *task, const uint8_t *r2t)
 {
 	uint32_t burst_bytes = get_be32(r2t + BHS_DESIRED_LENGTH);
 	uint8_t bhs[ISCSI_BHS_BYTES];
@@ -134,13 +134,14 @@ static void make_frame(struct stream *stream, struct stream_job *job, struct str
 	uint32_t trailer_bytes = iscsi_padding_bytes(data_bytes);
 
 	if (stream->parameters.header_digest) {
-		stream_digest(frame->header, header_bytes, NULL, 0, frame->header + header_bytes);
+		tcp_stream_digest(frame->header, header_bytes, NULL, 0,
+				  frame->header + header_bytes);
 		header_bytes += ISCSI_DIGEST_BYTES;
 	}
 	memset(frame->trailer, 0, sizeof(frame->trailer));
 	if (stream->parameters.data_digest && data_bytes > 0) {
-		stream_digest(data, data_bytes, frame->trailer, trailer_bytes,
-			      frame->trailer + trailer_bytes);
+		tcp_stream_digest(data, data_bytes, frame->trailer, trailer_bytes,
+				  frame->trailer + trailer_bytes);
 		trailer_bytes += ISCSI_DIGEST_BYTES;
 	}
 	frame->parts[0] = (struct iovec){ frame->header, header_bytes };
@@ -150,7 +151,7 @@ static void make_frame(struct stream *stream, struct stream_job *job, struct str
 	job->frames++;
 }
 
-size_t stream_send_vectors(struct stream *stream, struct iovec vectors[STREAM_SEND_VECTORS])
+size_t tcp_stream_send_vectors(struct stream *stream, struct iovec vectors[STREAM_SEND_VECTORS])
 {
 	size_t count = 0;
 
@@ -185,7 +186,7 @@ static bool consume(struct stream_frame *frame, size_t *bytes)
 	return true;
 }
 
-void stream_sent(struct stream *stream, size_t bytes)
+void tcp_stream_sent(struct stream *stream, size_t bytes)
 {
 	for (; stream->first_frame != stream->next_frame; stream->first_frame++) {
 		struct stream_frame *frame = &stream->frames[stream->first_frame % STREAM_FRAMES];

@@ -20,7 +20,7 @@ static struct {
 
 static void start(void)
 {
-	stream_init(&stream, tasks, 2);
+	tcp_stream_init(&stream, tasks, 2);
 	stream.has_heard_iscsi = true;
 	stream.parameters = (struct iscsi_parameters){ .immediate_data = true,
 						       .first_burst_bytes = 3,
@@ -35,12 +35,12 @@ static size_t drain(void)
 	struct iovec vectors[STREAM_SEND_VECTORS];
 	size_t total = 0;
 
-	while (stream_send_vectors(&stream, vectors) > 0) {
+	while (tcp_stream_send_vectors(&stream, vectors) > 0) {
 		size_t bytes = MIN(vectors[0].iov_len, step_bytes);
 
 		memcpy(output + total, vectors[0].iov_base, bytes);
 		total += bytes;
-		stream_sent(&stream, bytes);
+		tcp_stream_sent(&stream, bytes);
 	}
 	return total;
 }
@@ -52,15 +52,15 @@ static int feed(const uint8_t *bytes, size_t length)
 	int result = 0;
 
 	while (length > 0 && result == 0) {
-		stream_receive_vectors(&stream, vectors);
+		tcp_stream_receive_vectors(&stream, vectors);
 		const struct iovec *first = &vectors[vectors[0].iov_len == 0];
 		size_t taken = MIN(MIN(first->iov_len, step_bytes), length);
 
 		memcpy(first->iov_base, bytes, taken);
-		stream_received(&stream, taken);
+		tcp_stream_received(&stream, taken);
 		bytes += taken;
 		length -= taken;
-		while ((result = stream_next(&stream, &pdu, &fault)) > 0) {
+		while ((result = tcp_stream_next(&stream, &pdu, &fault)) > 0) {
 			memcpy(delivered.bhs, pdu.bhs, 48);
 			delivered.count++;
 		}
@@ -74,8 +74,8 @@ static void queue_command(enum scsi_direction direction, uint32_t length_bytes)
 					.length_bytes = length_bytes,
 					.buffer = buffer };
 
-	stream_queue_command(&stream, HEADER(0x01810000, 0, LUN, 0, TAG, length_bytes, 5, 9),
-			     &command);
+	tcp_stream_queue_command(&stream, HEADER(0x01810000, 0, LUN, 0, TAG, length_bytes, 5, 9),
+				 &command);
 }
 
 static size_t send_command(enum scsi_direction direction, uint32_t length_bytes)
@@ -96,11 +96,11 @@ Test(stream, digests_match_the_examples_of_the_standard)
 	uint8_t bytes[32] = { 0 };
 	uint8_t digest[4];
 
-	stream_digest(bytes, 32, NULL, 0, digest);
+	tcp_stream_digest(bytes, 32, NULL, 0, digest);
 	cr_assert_arr_eq(digest, "\xaa\x36\x91\x8a", 4);
 	for (uint8_t i = 0; i < 32; i++)
 		bytes[i] = i;
-	stream_digest(bytes, 29, bytes + 29, 3, digest);
+	tcp_stream_digest(bytes, 29, bytes + 29, 3, digest);
 	cr_assert_arr_eq(digest, "\x4e\x79\xdd\x46", 4);
 }
 
@@ -208,7 +208,7 @@ Test(stream, a_wrong_header_digest_is_caught)
 	uint8_t digest[4];
 
 	stream.parameters.header_digest = true;
-	stream_digest(nop, 48, NULL, 0, digest);
+	tcp_stream_digest(nop, 48, NULL, 0, digest);
 	feed(nop, 48);
 	cr_assert(feed(digest, 4) == 0 && delivered.count == 1);
 	feed(HEADER(0x20800000, [4] = ~1U), 48);
@@ -220,7 +220,7 @@ Test(stream, a_wrong_data_digest_is_caught_before_the_status)
 	uint8_t digest[4];
 
 	stream.parameters.data_digest = true;
-	stream_digest(TEXT("ABC\0"), NULL, 0, digest);
+	tcp_stream_digest(TEXT("ABC\0"), NULL, 0, digest);
 	for (int attempt = 0; attempt < 2; attempt++) {
 		send_command(SCSI_FROM_TARGET, 3);
 		feed(HEADER(0x25810000, 3, 0, 0, TAG), 48);
