@@ -23,6 +23,8 @@ foreach directory : [
   'daemon',
   'cli',
   'plugin',
+  'faults',
+  'fuzz',
 ]
   subdir(directory)
 endforeach

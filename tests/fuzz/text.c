@@ -1,0 +1,199 @@
+/* What users type and save: URLs, quantities, names, and every kind of file that we read. */
+#include <sanitizer/lsan_interface.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "config/configuration.h"
+#include "fuzz.h"
+#include "input/initiator.h"
+#include "input/quantity.h"
+#include "input/secret.h"
+#include "src/daemon/record.h"
+
+#define URL "iser://db%secret@[2001:db8::1]:3261,2/iqn.2026-01.com.example%3Adb/300"
+
+/* libconfig 1.5 loses the string that it was scanning when it meets a syntax error. */
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:strbuf_append";
+}
+
+static const char *save(const char *name, struct input text)
+{
+	static char path[PATH_MAX];
+
+	text_format(path, sizeof(path), "%s/%s", fuzz_directory(), name);
+	FILE *file = fopen(path, "we");
+	assert(file);
+	fwrite(text.bytes, 1, text.length, file);
+	fclose(file);
+	return path;
+}
+
+static bool judge(int error, const struct fault *fault)
+{
+	if (error)
+		fuzz_check_fault(fault);
+	else
+		fuzz_reached_depth();
+	return !error;
+}
+
+static char *as_string(struct input text)
+{
+	return strndup((const char *)text.bytes, text.length);
+}
+
+/* What we print, we read back as the same. */
+static void parse_url(struct input input)
+{
+	char *text = as_string(input);
+	char printed[URL_TEXT_SIZE];
+	char shown[URL_SHOWN_SIZE];
+	struct url url, again;
+	struct fault fault;
+
+	if (judge(url_parse(text, &url, &fault), &fault)) {
+		url_format(url.iscsi.transport, &url.portal, url.iscsi.target_name, url.lun,
+			   printed);
+		fuzz_check_printable(printed);
+		int error = url_parse(printed, &again, &fault);
+		assert(!error && again.lun == url.lun && portal_equal(&again.portal, &url.portal));
+		assert(strcmp(again.iscsi.target_name, url.iscsi.target_name) == 0);
+	}
+	url_show(text, shown);
+	url_hide_secrets(text);
+	free(text);
+}
+
+static void parse_word(struct input input)
+{
+	char *text = as_string(input);
+	char printed[QUANTITY_TEXT_SIZE];
+	char name[VOLUME_NAME_SIZE];
+	uint64_t number, again;
+	struct portal portal;
+	struct fault fault;
+
+	judge(size_parse(text, &number, &fault), &fault);
+	judge(portal_parse_tagged(text, &portal, &fault), &fault);
+	if (judge(duration_parse(text, &number, &fault), &fault)) {
+		int error = duration_parse(duration_format(number, printed), &again, &fault);
+		assert(!error && again == number);
+	}
+	if (iscsi_name_check(text, &fault) == 0) {
+		iscsi_name_oddity(text);
+		volume_name_default(text, 1, name);
+		assert(volume_name_check(name, &fault) == 0);
+	}
+	disk_identity_equal(text, "naa.60014051");
+	free(text);
+}
+
+static void read_small_file(struct input input)
+{
+	const char *path = save("small", input);
+	struct initiator_name name;
+	char secret[CHAP_TEXT_SIZE];
+	struct fault fault;
+
+	judge(secret_read(path, secret, &fault), &fault);
+	if (initiator_name_read(path, &name, &fault) == 0)
+		fuzz_check_printable(name.name);
+}
+
+static void read_configuration(struct input input)
+{
+	struct configuration *configuration;
+	struct directories directories;
+	struct fault fault;
+
+	text_copy(directories.config, sizeof(directories.config), fuzz_directory());
+	text_copy(directories.state, sizeof(directories.state), fuzz_directory());
+	text_copy(directories.runtime, sizeof(directories.runtime), fuzz_directory());
+	save("iser-attach.conf", input);
+	if (judge(configuration_load(&directories, &configuration, &fault), &fault))
+		configuration_free(configuration);
+}
+
+/* The same code reads the options in a request to the daemon. What it takes, it can save again. */
+static void read_state(struct input input)
+{
+	json_t *document = json_loadb((const char *)input.bytes, input.length, 0, NULL);
+	static struct attach_options again;
+	static struct record record;
+	struct fault fault;
+
+	if (document && judge(record_from_json(document, NULL, "b", &record, &fault), &fault)) {
+		json_t *saved = attach_options_to_json(&record.options, OPTIONS_TO_SAVE);
+
+		attach_options_init(&again);
+		int error = attach_options_set_json(&again, saved, &fault);
+		assert(!error && !attach_options_differ(&record.options, &again, NULL, 0));
+		json_decref(saved);
+	}
+	json_decref(document);
+}
+
+enum reader { URL_READER, WORD, SMALL_FILE, CONFIGURATION, STATE, READERS };
+
+static void run(struct input input)
+{
+	static void (*const readers[READERS])(struct input) = {
+		parse_url, parse_word, read_small_file, read_configuration, read_state,
+	};
+	enum reader reader = input_byte(&input) % READERS;
+
+	readers[reader](input);
+}
+
+static void seed_text(enum reader reader, const char *text)
+{
+	seed_byte(reader);
+	seed_bytes(text, strlen(text));
+	seed_finish();
+}
+
+static void seed_state(void)
+{
+	static struct attach_options options;
+	struct fault fault;
+
+	attach_options_init(&options);
+	attach_options_set(&options, "url", URL, &fault);
+	attach_options_set(&options, "name", "db", &fault);
+	attach_options_set(&options, "portal", "192.0.2.3", &fault);
+	json_t *document =
+		json_pack("{si ss sb so ss s{si si si si sb sb sb sb sb sb sb ss ss ss ss}}",
+			  "version", 1, "boot_id", "b", "persistent", 0, "options",
+			  attach_options_to_json(&options, OPTIONS_TO_SAVE), "identifier", "db-1",
+			  "disk", "size_bytes", 8192, "block_size", 512, "physical_block_size", 512,
+			  "max_request_bytes", 4096, "read_only", 0, "can_trim", 0, "can_map_holes",
+			  0, "can_zero_fast", 0, "rotational", 0, "protection", 0, "weak_identity",
+			  0, "designator", "naa.6", "serial", "1", "vendor", "v", "model", "m");
+	char *text = json_dumps(document, JSON_COMPACT);
+
+	seed_text(STATE, text);
+	free(text);
+	json_decref(document);
+}
+
+static void make_seeds(void)
+{
+	seed_text(URL_READER, URL "?auth=md5&target_user=t&target_password=p");
+	seed_text(URL_READER, "iscsi://u:s@host/eui.0123/0?header_digest=crc32c&data_digest=none");
+	seed_text(URL_READER, "iser: [27] 192.0.2.2:3260,1 iqn.myhost.t1 (non-flash)");
+	seed_text(WORD, "1.5GiB");
+	seed_text(WORD, "500ms");
+	seed_text(WORD, "[fe80::1%eth0]:3260,2460");
+	seed_text(SMALL_FILE, "\xef\xbb\xbfInitiatorName = iqn.2026-01.com.example:host\r\n");
+	seed_text(CONFIGURATION,
+		  "# A comment\ndaemon = { log-level = \"debug\"; };\n"
+		  "defaults = { no-path-timeout = \"10s\"; queue-depth = 32; };\n"
+		  "volumes = ( { name = \"db\"; url = \"iser://h/iqn.t/1\"; read-only = true;\n"
+		  "  /* two */ portal = [ \"192.0.2.3\", \"::1\" ]; fuse = \"/f\"; mode = 0640; } "
+		  ");\n");
+	seed_state();
+}
+
+const struct harness harness_text = { "text", run, make_seeds };
