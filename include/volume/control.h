@@ -33,6 +33,8 @@ struct volume_config {
 	uint32_t fence_delay_ms;
 	/* Optional: the disk that this must prove to be. It is then open at once, and reserved. */
 	const struct volume_info *known;
+	/* Optional; unless @known. May refuse the disk, before anything on it is reserved. */
+	int (*identified)(void *owner, const struct volume_info *info, struct fault *fault);
 	/* Unless @known: once, with NULL when the first path works. After a fault, close it. */
 	void (*opened)(void *owner, const struct fault *fault);
 	void (*event)(void *owner, enum volume_event_kind kind, const char *message);

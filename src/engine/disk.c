@@ -17,6 +17,69 @@ struct close_call {
 	bool in_doubt;
 };
 
+static bool share_a_portal(const struct target_options *a, const struct target_options *b)
+{
+	for (unsigned int i = 0; i < a->portal_count; i++)
+		for (unsigned int n = 0; n < b->portal_count; n++)
+			if (portal_equal(&a->portals[i], &b->portals[n]))
+				return true;
+	return false;
+}
+
+/* Where identity is weak, two LUNs that nothing tells apart are taken for one. */
+static bool is_same_lun(const struct disk *a, const struct disk *b)
+{
+	const struct target_options *left = &a->options.target;
+	const struct target_options *right = &b->options.target;
+	bool same_address = a->options.lun == b->options.lun &&
+			    !strcasecmp(left->iscsi.target_name, right->iscsi.target_name);
+
+	if (same_address && share_a_portal(left, right))
+		return true;
+	return a->claimed.block_size && b->claimed.block_size &&
+	       !strcmp(a->claimed.identity.designator, b->claimed.identity.designator) &&
+	       !strcmp(a->claimed.identity.serial, b->claimed.identity.serial) &&
+	       (!a->claimed.weak_identity ||
+		(same_address && a->claimed.size_bytes == b->claimed.size_bytes));
+}
+
+/* By its URL before anything is sent, when @info is NULL, and by its identity once that is known.
+ */
+static int claim_lun(struct disk *disk, const struct volume_info *info, struct fault *fault)
+{
+	struct engine *engine = disk->target->engine;
+	int error = 0;
+
+	if (disk->options.read_only)
+		return 0;
+	pthread_mutex_lock(&engine->lock);
+	list_remove(&disk->node);
+	if (info)
+		disk->claimed = *info;
+	list_for_each(node, &engine->disks) {
+		const struct disk *other = container_of(node, struct disk, node);
+
+		if (!error && is_same_lun(disk, other))
+			error = fault_set(
+				fault, FAULT_IN_USE,
+				"the LUN is attached for writing as %s; detach that, or add "
+				"--read-only%s",
+				other->name,
+				disk->claimed.weak_identity
+					? "; if it is another disk, give it a serial of its own"
+					: "");
+	}
+	if (!error)
+		list_append(&engine->disks, &disk->node);
+	pthread_mutex_unlock(&engine->lock);
+	return error;
+}
+
+static int on_identified(void *owner, const struct volume_info *info, struct fault *fault)
+{
+	return claim_lun(((struct disk_lane *)owner)->disk, info, fault);
+}
+
 static void on_event(void *owner, enum volume_event_kind kind, const char *message)
 {
 	const struct disk_lane *lane = owner;
@@ -115,6 +178,7 @@ static int open_queue(struct disk *disk, const struct volume_info *known, struct
 			.no_path_timeout_ms = options->no_path_timeout_ms,
 			.fence_delay_ms = options->fence_delay_ms,
 			.known = known,
+			.identified = on_identified,
 			.opened = on_opened,
 			.event = on_event,
 			.owner = lane,
@@ -127,55 +191,6 @@ static int open_queue(struct disk *disk, const struct volume_info *known, struct
 		disk->queues[disk->queue_count++] =
 			(struct disk_queue){ pool->dialer.home->worker, lane->volume };
 	return lane->fault.kind ? fault_copy(fault, &lane->fault) : 0;
-}
-
-static bool share_a_portal(const struct target_options *a, const struct target_options *b)
-{
-	for (unsigned int i = 0; i < a->portal_count; i++)
-		for (unsigned int n = 0; n < b->portal_count; n++)
-			if (portal_equal(&a->portals[i], &b->portals[n]))
-				return true;
-	return false;
-}
-
-static bool is_same_lun(const struct disk *a, const struct disk *b)
-{
-	const struct target_options *left = &a->options.target;
-	const struct target_options *right = &b->options.target;
-
-	if (a->options.lun == b->options.lun &&
-	    !strcasecmp(left->iscsi.target_name, right->iscsi.target_name) &&
-	    share_a_portal(left, right))
-		return true;
-	return a->is_open && b->is_open && !a->info.weak_identity &&
-	       !strcmp(a->info.identity.designator, b->info.identity.designator) &&
-	       !strcmp(a->info.identity.serial, b->info.identity.serial);
-}
-
-/* Twice: by its URL before anything is sent, and by its identity once that is known. */
-static int claim_lun(struct disk *disk, bool is_open, struct fault *fault)
-{
-	struct engine *engine = disk->target->engine;
-	int error = 0;
-
-	if (disk->options.read_only)
-		return 0;
-	pthread_mutex_lock(&engine->lock);
-	list_remove(&disk->node);
-	disk->is_open = is_open;
-	list_for_each(node, &engine->disks) {
-		const struct disk *other = container_of(node, struct disk, node);
-
-		if (!error && is_same_lun(disk, other))
-			error = fault_set(fault, FAULT_IN_USE,
-					  "the LUN is attached for writing as %s; detach that, or "
-					  "add --read-only",
-					  other->name);
-	}
-	if (!error)
-		list_append(&engine->disks, &disk->node);
-	pthread_mutex_unlock(&engine->lock);
-	return error;
 }
 
 static void fence_predecessor(void *argument)
@@ -203,21 +218,12 @@ static int become_writer(struct disk *disk, struct fault *fault)
 	return mark_place(disk, call.predecessor, fault);
 }
 
-static int open_queues(struct disk *disk, const struct volume_info *resume,
-		       enum disk_closing *on_error, struct fault *fault)
+static int open_queues(struct disk *disk, const struct volume_info *resume, struct fault *fault)
 {
-	int error = claim_lun(disk, false, fault);
+	int error = claim_lun(disk, resume, fault);
 
 	if (!error)
 		error = open_queue(disk, resume, fault);
-	if (error)
-		return error;
-	error = claim_lun(disk, true, fault);
-	if (error) {
-		/* Any reservation is the other disk's too. */
-		*on_error = DISK_HAND_OVER;
-		return error;
-	}
 
 	struct volume_info first = disk->info;
 
@@ -230,7 +236,6 @@ int disk_open(struct engine *engine, const struct disk_options *options,
 	      const struct disk_hooks *hooks, struct disk **result, struct fault *fault)
 {
 	struct disk *disk = calloc(1, sizeof(*disk) + options->queues * sizeof(disk->lanes[0]));
-	enum disk_closing on_error = hooks->resume ? DISK_HAND_OVER : DISK_RELEASE;
 
 	if (!disk)
 		return fault_out_of_memory(fault);
@@ -243,9 +248,9 @@ int disk_open(struct engine *engine, const struct disk_options *options,
 			       : fault_out_of_memory(fault);
 
 	if (!error)
-		error = open_queues(disk, hooks->resume, &on_error, fault);
+		error = open_queues(disk, hooks->resume, fault);
 	if (error) {
-		disk_close(disk, on_error);
+		disk_close(disk, hooks->resume ? DISK_HAND_OVER : DISK_RELEASE);
 		return error;
 	}
 	paths_learn(disk->target, &disk->info, hooks->resume);

@@ -113,7 +113,7 @@ struct disk {
 	struct disk_options options;
 	struct disk_hooks hooks;
 	char *name;
-	bool is_open; /* under the engine's lock; @info is set */
+	struct volume_info claimed; /* under the engine's lock; zero until it is identified */
 	struct volume_info info;
 	char mark[DIGEST_TEXT_SIZE]; /* empty if it has left none */
 	struct volume_siblings siblings;

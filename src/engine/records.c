@@ -284,11 +284,9 @@ int session_record_save(struct engine_target *target, struct fault *fault)
 static void name_mark(const struct disk *disk, char name[DIGEST_TEXT_SIZE])
 {
 	const struct target_options *options = &disk->options.target;
-	char portal[PORTAL_TEXT_SIZE];
 	char lun[8];
 	const char *parts[] = { disk->info.identity.designator, disk->info.identity.serial,
-				options->iscsi.target_name, lun,
-				portal_format(&options->portals[0], portal) };
+				options->iscsi.target_name, lun };
 
 	text_format(lun, sizeof(lun), "%u", disk->options.lun);
 	record_digest(name, parts, disk->info.weak_identity ? ARRAY_LENGTH(parts) : 2);

@@ -55,6 +55,7 @@ void admission_attention(struct volume *volume, unsigned int link, uint16_t sens
 	switch (sense_code) {
 	case ASC_LUN_RESET:
 	case ASC_COMMANDS_CLEARED:
+		volume->strays.heard_of_reset = true;
 		break;
 	case ASC_ACCESS_STATE_CHANGED:
 		admission_recheck(volume, UINT64_MAX, false);
@@ -259,6 +260,11 @@ enum examination_step admission_check_identity(struct volume *volume)
 		}
 		apply_size(volume, size_bytes, examination->size_at_start);
 		prove(admission);
+	} else if (volume->config.identified) {
+		struct volume_info info = volume_info_from(volume, examination);
+
+		if (volume->config.identified(volume->config.owner, &info, &examination->fault))
+			return STEP_REFUSED;
 	}
 	if (examination->access == SCSI_ACCESS_NONE) {
 		fault_set(&examination->fault, FAULT_UNREACHABLE,

@@ -103,6 +103,8 @@ static void on_reset_done(void *context, int result)
 	struct fence *fence = &volume->fence;
 
 	fence->reset = RESET_NONE;
+	volume->counters->resets++;
+	volume->strays.resets_seen++;
 	volume_changed(volume);
 	if (volume->life == LIFE_CLOSING)
 		return;

@@ -8,6 +8,7 @@ sources += files(
   'queue.c',
   'report.c',
   'reservation.c',
+  'strays.c',
   'transfer.c',
   'volume.c',
 )

@@ -61,7 +61,7 @@ static void retire(struct volume *volume, struct volume_request *request)
 	list_remove(&progress->active_node);
 	if (progress->doubt_links)
 		fence_raise_barrier(volume, progress->doubt_links);
-	atomic_fetch_add(volume->write_generation, 1);
+	volume->counters->writes++;
 }
 
 static void call_back(struct volume *volume, struct volume_request *request)

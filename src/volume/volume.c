@@ -21,10 +21,8 @@
 #define CLOSE_GRACE_MS 3000
 #define EVICTION_RETRY_MS 200
 
-/* Found by identity, so that every volume on one disk shares a counter whatever its URL. */
-static struct {
-	_Alignas(64) _Atomic uint64_t value;
-} write_generations[256];
+/* Found by identity, so that every volume on one disk shares its counters whatever its URL. */
+static struct disk_counters disk_counters[256];
 
 static struct volume *volume_of(struct pool_client *client)
 {
@@ -133,6 +131,7 @@ static void free_volume(struct volume *volume)
 	queue_fini(volume);
 	timer_stop(&volume->outage_timer);
 	timer_stop(&volume->eviction_timer);
+	timer_stop(&volume->strays.timer);
 	deferred_cancel(&volume->review);
 	pool_remove_client(&volume->client);
 	pool_wake(volume->pool);
@@ -203,6 +202,8 @@ void volume_send(struct volume *volume, struct connection_task *task)
 	volume->in_flight++;
 	volume->link_in_flight[pool_task_link(task)]++;
 	pool_send(task);
+	if (!timer_is_armed(&volume->strays.timer))
+		strays_watch(volume);
 }
 
 void volume_task_ended(struct volume *volume, const struct connection_task *task,
@@ -211,6 +212,8 @@ void volume_task_ended(struct volume *volume, const struct connection_task *task
 	volume->in_flight--;
 	volume->link_in_flight[pool_task_link(task)]--;
 	pool_task_ended(task, result);
+	if (volume->strays.suspects && task->sent_ns < volume->strays.suspected_ns)
+		volume->strays.suspects--;
 	if (volume->fence.reset == RESET_WANTED && volume->in_flight == 0)
 		volume_changed(volume);
 }
@@ -261,7 +264,7 @@ static void set_info(struct volume *volume, const struct volume_info *info)
 	while (volume->info.max_request_bytes > fits)
 		volume->info.max_request_bytes /= 2;
 	volume->block_shift = (unsigned int)__builtin_ctz(info->block_size);
-	volume->write_generation = &write_generations[hash % ARRAY_LENGTH(write_generations)].value;
+	volume->counters = &disk_counters[hash % ARRAY_LENGTH(disk_counters)];
 	if (volume->config.siblings->size_bytes < info->size_bytes)
 		volume->config.siblings->size_bytes = info->size_bytes;
 }
@@ -295,7 +298,8 @@ static void set_abilities(struct volume *volume, const struct scsi_disk *disk)
 	};
 }
 
-static void describe_first(struct volume *volume, const struct examination *examination)
+struct volume_info volume_info_from(const struct volume *volume,
+				    const struct examination *examination)
 {
 	const struct scsi_disk *disk = &examination->disk;
 	struct volume_info info = {
@@ -315,17 +319,20 @@ static void describe_first(struct volume *volume, const struct examination *exam
 	text_copy(info.identity.serial, sizeof(info.identity.serial), disk->serial);
 	text_copy(info.vendor, sizeof(info.vendor), disk->vendor);
 	text_copy(info.model, sizeof(info.model), disk->model);
-	set_info(volume, &info);
-	if (volume->config.protection && !info.protection)
-		volume_event(volume, VOLUME_EVENT_ALARM,
-			     "the LUN has no type 1 protection information, so its data is not "
-			     "checked; format it with protection on the target");
+	return info;
 }
 
 void volume_describe(struct volume *volume, const struct examination *examination)
 {
-	if (!volume->info.block_size)
-		describe_first(volume, examination);
+	if (!volume->info.block_size) {
+		struct volume_info info = volume_info_from(volume, examination);
+
+		set_info(volume, &info);
+		if (volume->config.protection && !info.protection)
+			volume_event(volume, VOLUME_EVENT_ALARM,
+				     "the LUN has no type 1 protection information, so its data is "
+				     "not checked; format it with protection on the target");
+	}
 	set_abilities(volume, &examination->disk);
 	volume->is_described = true;
 }
@@ -420,5 +427,5 @@ void volume_count_copied(struct volume *volume, uint64_t bytes)
 
 uint64_t volume_write_generation(const struct volume *volume)
 {
-	return atomic_load(volume->write_generation);
+	return atomic_load(&volume->counters->writes);
 }

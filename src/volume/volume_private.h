@@ -10,6 +10,7 @@
  *   outcome.c      what their results mean for it
  *   bounce.c       their protection information
  *   fence.c        writes in doubt
+ *   strays.c       commands that someone else's LUN reset may have ended
  */
 #pragma once
 
@@ -136,6 +137,20 @@ struct abilities {
 	bool write_cache;
 };
 
+/* For every volume on one disk in this process. Two disks may share them, at a small cost. */
+struct disk_counters {
+	_Alignas(64) _Atomic uint64_t writes;
+	_Atomic uint64_t resets;
+};
+
+struct strays {
+	uint64_t resets_seen;
+	bool heard_of_reset;
+	uint32_t suspects; /* commands from before @suspected_ns that are still unanswered */
+	uint64_t suspected_ns;
+	struct timer timer;
+};
+
 enum volume_life {
 	LIFE_OPENING,
 	LIFE_OPEN,
@@ -153,7 +168,7 @@ struct volume {
 	unsigned int block_shift;
 	uint64_t usable; /* the links that take the next command */
 	struct abilities abilities;
-	_Atomic uint64_t *write_generation;
+	struct disk_counters *counters;
 
 	struct list fresh;
 	struct list ready;
@@ -177,6 +192,7 @@ struct volume {
 	struct arena_account scratch;
 	struct admission admission;
 	struct fence fence;
+	struct strays strays;
 	enum reservation_state reservation;
 	uint64_t holder_key;
 
@@ -214,6 +230,8 @@ void volume_task_ended(struct volume *volume, const struct connection_task *task
 void volume_drop_busy_links(struct volume *volume);
 /* Ends the opening, or else the volume's use, with @fault. */
 void volume_break(struct volume *volume, const struct fault *fault);
+struct volume_info volume_info_from(const struct volume *volume,
+				    const struct examination *examination);
 /* Takes in what an examination that passed has found. */
 void volume_describe(struct volume *volume, const struct examination *examination);
 void volume_adopt_size(struct volume *volume);
@@ -288,6 +306,10 @@ void bounce_protect(uint8_t *wire, const uint8_t *data, struct scsi_range range,
 /* Returns how many blocks were good, and copied. */
 uint32_t bounce_verify(uint8_t *data, const uint8_t *wire, struct scsi_range range,
 		       uint32_t block_size, enum scsi_sense_code *mismatch);
+
+/* strays.c */
+/* Commands are in flight, and the timer is not armed. */
+void strays_watch(struct volume *volume);
 
 /* fence.c */
 void fence_init(struct volume *volume);

@@ -37,7 +37,7 @@ test_a_removed_fence_is_caught() {
 
 test_a_miscounted_credit_is_caught() {
 	build_mutant pool/credit.h 's/sequence_window(sequence)/(& + 1)/' -DNDEBUG \
-		pool/connection{,_session}.c
+		pool/connection{,_login,_session,_watchdog}.c
 	assert_exit 1 '^seed [0-9]+ .* credit: ' ./mutant 1 1000
 }
 
