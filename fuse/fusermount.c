@@ -16,7 +16,7 @@
 
 #define SILENCE_LIMIT_SECONDS 10
 
-/* The child's standard input and error are both @channel. */
+/* The child's standard input and error are both @channel. Returns what posix_spawn() does. */
 static int spawn(char *const arguments[], int channel, pid_t *child)
 {
 	static char *const environment[] = { "_FUSE_COMMFD=0", NULL };
@@ -24,14 +24,14 @@ static int spawn(char *const arguments[], int channel, pid_t *child)
 	int error = posix_spawn_file_actions_init(&actions);
 
 	if (error)
-		return -error;
+		return error;
 	error = posix_spawn_file_actions_adddup2(&actions, channel, STDIN_FILENO);
 	if (!error)
 		error = posix_spawn_file_actions_adddup2(&actions, channel, STDERR_FILENO);
 	if (!error)
 		error = posix_spawnp(child, arguments[0], &actions, NULL, arguments, environment);
 	posix_spawn_file_actions_destroy(&actions);
-	return -error;
+	return error;
 }
 
 /* Reads until the child ends, or @text is full. Returns false if it had to give up. */
@@ -77,7 +77,7 @@ static int run(char *const arguments[], int *device, struct fault *fault)
 		close(channel[0]);
 		return fault_set(fault, FAULT_HOST,
 				 "cannot run fusermount3: %s; install the fuse3 package",
-				 strerror(-error));
+				 strerror(error));
 	}
 	if (!collect(channel[0], complaint, sizeof(complaint), device))
 		kill(child, SIGKILL);

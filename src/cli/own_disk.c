@@ -92,19 +92,6 @@ static int check_daemon(const struct own_disk *own, enum disk_use use, struct fa
 	return error;
 }
 
-static int check_reservation(const struct own_disk *own, struct fault *fault)
-{
-	struct volume_status status;
-
-	disk_get_status(own->disk, &status);
-	if (!status.reservation_key || status.reservation == RESERVATION_HELD)
-		return 0;
-	return fault_set(fault, FAULT_IN_USE,
-			 "%s is in use, reserved under key 0x%016" PRIx64
-			 "; detach it on that host, or take it with --exclusive --preempt",
-			 own->url, status.reservation_key);
-}
-
 int own_engine_new(struct engine **engine, struct fault *fault)
 {
 	int error = engine_new(NULL, engine, fault);
@@ -160,8 +147,6 @@ int own_disk_check(struct own_disk *own, struct engine *engine, enum disk_use us
 	if (!error)
 		error = check_daemon(own, use == USE_READ && reserves(&wanted) ? USE_WRITE : use,
 				     fault);
-	if (!error && !own->info.read_only)
-		error = check_reservation(own, fault);
 	own_disk_close(own);
 	wanted.lun = options->lun;
 	*options = wanted;
@@ -195,8 +180,6 @@ int own_disk_open(struct own_disk *own, struct engine *engine, enum disk_use use
 				  own->url);
 	if (!error && !reserves(options))
 		error = check_daemon(own, use, fault);
-	if (!error && use != USE_READ)
-		error = check_reservation(own, fault);
 	return error;
 }
 
