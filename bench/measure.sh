@@ -35,14 +35,26 @@ as_subject() {
 }
 
 end_process() { # PID
-	kill "$1" 2> /dev/null || return 0
-	timeout 20 tail --pid "$1" --sleep-interval 0.1 -f /dev/null
+	kill "$1" 2> /dev/null && wait "$1"
+}
+
+# serve COMMAND...   in the background until the end. Nothing leaves our session, since the kernel
+# may share the CPUs out by session, which would favour whatever did.
+serve() {
+	"$@" &
+	defer end_process $!
+}
+
+start_daemon() { # SUBJECT
+	serve env ISER_ATTACH_RUNTIME_DIR="$WORK/$1.run" ISER_ATTACH_STATE_DIR="$WORK/$1.state" \
+		iser-attachd --log-level warning
+	wait_until 60 test -s "$WORK/$1.run/daemon.pid"
 }
 
 attach_ours() { # SUBJECT URL OPTION...
-	PLACE_OF[$1]=$(as_subject "$1" iser-attach "${@:2}" --name "bench-$1")
+	start_daemon "$1"
+	PLACE_OF[$1]=$(as_subject "$1" iser-attach "${@:2}" --name "bench-$1") || return
 	PID_OF[$1]=$(< "$WORK/$1.run/daemon.pid")
-	defer end_process "${PID_OF[$1]}"
 	defer as_subject "$1" iser-attach detach "bench-$1"
 }
 

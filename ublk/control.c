@@ -4,12 +4,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <liburing.h>
-#include <spawn.h>
 #include <stddef.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#include "base/program.h"
 
 #define CONTROL_NODE "/dev/ublk-control"
 #define CONTROL_UPDATE_SIZE 0x15
@@ -17,13 +17,11 @@
 /* Unlike NBD's, this driver is not loaded by asking for it. */
 static void load_driver(void)
 {
-	char *arguments[] = { "modprobe", "--quiet", "ublk_drv", NULL };
-	char *environment[] = { NULL };
-	pid_t child;
+	char *arguments[] = { "/sbin/modprobe", "--quiet", "ublk_drv", NULL };
+	char complaint[FAULT_TEXT_SIZE];
 
-	if (geteuid() == 0 &&
-	    posix_spawn(&child, "/sbin/modprobe", NULL, NULL, arguments, environment) == 0)
-		waitpid(child, NULL, 0);
+	if (geteuid() == 0)
+		program_run(arguments, complaint);
 }
 
 int ublk_control_open(struct fault *fault)

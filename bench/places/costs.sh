@@ -6,13 +6,15 @@
 
 # Prints the milliseconds that attaching every LUN took, and the daemon's resident KiB.
 attach_all() { # SUBJECT URL
-	local started=${EPOCHREALTIME/./} pid
+	local started pid
 	mkdir "$WORK/$1"
+	start_daemon "$1"
+	started=${EPOCHREALTIME/./}
 	as_subject "$1" iser-attach "$2" --fuse "$WORK/$1" > "$WORK/$1.paths"
 	pid=$(< "$WORK/$1.run/daemon.pid")
 	echo "$(((${EPOCHREALTIME/./} - started) / 1000)) $(resident_kib "$pid")"
 	as_subject "$1" xargs --arg-file "$WORK/$1.paths" iser-attach detach > /dev/null
-	end_process "$pid"
+	as_subject "$1" iser-attach shutdown > /dev/null
 }
 
 measure_scaling() {

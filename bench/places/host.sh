@@ -20,19 +20,19 @@ start_tuned_tgtd() { # IMAGE
 }
 
 attach_qemu_socket() {
-	qemu-nbd --fork --persistent --pid-file "$WORK/qemu-nbd.pid" --socket "$WORK/qemu.sock" \
-		--cache none --image-opts "$QEMU_OPTIONS"
-	PLACE_OF[qemu-socket]=$WORK/qemu.sock PID_OF[qemu-socket]=$(< qemu-nbd.pid)
-	defer end_process "${PID_OF[qemu-socket]}"
+	serve qemu-nbd --persistent --pid-file qemu-nbd.pid --socket "$WORK/qemu.sock" --cache none \
+		--image-opts "$QEMU_OPTIONS"
+	PLACE_OF[qemu-socket]=$WORK/qemu.sock PID_OF[qemu-socket]=$!
+	wait_until 20 test -s qemu-nbd.pid
 }
 
 attach_qemu_fuse() {
 	touch qemu-lun
-	qemu-storage-daemon --daemonize --pidfile "$WORK/qemu-lun.pid" \
+	serve qemu-storage-daemon --pidfile qemu-lun.pid \
 		--blockdev "node-name=lun,cache.direct=on,$QEMU_OPTIONS" \
 		--export "type=fuse,id=lun,node-name=lun,mountpoint=$WORK/qemu-lun,writable=on"
-	PLACE_OF[qemu-fuse]=$WORK/qemu-lun PID_OF[qemu-fuse]=$(< qemu-lun.pid)
-	defer end_process "${PID_OF[qemu-fuse]}"
+	PLACE_OF[qemu-fuse]=$WORK/qemu-lun PID_OF[qemu-fuse]=$!
+	wait_until 20 test -s qemu-lun.pid
 }
 
 dd_runs() {

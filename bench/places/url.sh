@@ -51,15 +51,6 @@ attach_qemu_nbd() {
 	echo 256 > "/sys/block/${NBD_PEER##*/}/queue/max_sectors_kb"
 }
 
-try_ours() { # SUBJECT OPTION...
-	as_subject "$1" iser-attach "$URL" "${@:2}" "${ACCESS[@]}" --name "bench-$1" > /dev/null && {
-		attach_ours "$1" "$URL" "${@:2}" "${ACCESS[@]}"
-		return
-	}
-	[[ ! -s $WORK/$1.run/daemon.pid ]] || end_process "$(< "$WORK/$1.run/daemon.pid")"
-	return 1
-}
-
 measure_url() {
 	local block_size
 	parse_url
@@ -72,8 +63,8 @@ measure_url() {
 	attach_ours socket "$URL" --socket "$WORK/ours.sock" "${ACCESS[@]}"
 	block_size=$(as_subject socket iser-attach list --json | jq '.[0].block_size')
 	bare_runs "$URL" "$URL" "$block_size"
-	try_ours nbd --nbd || note "Left out: nbd" "it could not be attached here"
-	try_ours ublk --ublk || note "Left out: ublk" "it could not be attached here"
+	attach_ours nbd "$URL" --nbd "${ACCESS[@]}" || note "Left out: nbd" "it could not be attached"
+	attach_ours ublk "$URL" --ublk "${ACCESS[@]}" || note "Left out: ublk" "it could not be attached"
 	attach_kernel || note "Left out: kernel" "open-iscsi cannot log in, or knows the target already"
 	attach_qemu_nbd || note "Left out: qemu-nbd" "it could not be attached to $NBD_PEER"
 	fio_runs socket nbd qemu-nbd ublk kernel

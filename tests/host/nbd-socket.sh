@@ -3,17 +3,10 @@
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lib/suite.sh"
 . "$(dirname "$0")/../lib/target.sh"
-
-end_daemon() {
-	local pid
-	pid=$(< "$ISER_ATTACH_RUNTIME_DIR/daemon.pid") || return 0
-	iser-attach detach disk --force &> /dev/null
-	kill "$pid"
-	timeout 20 tail --pid "$pid" --sleep-interval 0.02 -f /dev/null
-}
+. "$(dirname "$0")/../lib/daemon.sh"
 
 attach_socket() { # OPTION...
-	defer end_daemon
+	daemon_use
 	assert_equal "$(iser-attach "$TARGET_URL" --name disk --socket disk.sock "$@" 3>&-)" \
 		"$WORK/disk.sock"
 	URI="nbd+unix:///?socket=$WORK/disk.sock"
@@ -79,7 +72,7 @@ test_client_that_reconnects_rides_out_a_restart() {
 test_kernel_without_the_drivers_is_told_apart() {
 	if [[ -d /sys/module/nbd ]] || modprobe -qn nbd; then skip "this kernel has NBD"; fi
 	target_start disk.img --size 8M
-	defer end_daemon
+	daemon_use
 	assert_exit 8 'no NBD driver.*modprobe nbd' iser-attach "$TARGET_URL" --nbd
 	[[ -e /dev/ublk-control ]] || modprobe -qn ublk_drv ||
 		assert_exit 8 'modprobe ublk_drv' iser-attach "$TARGET_URL" --ublk
