@@ -11,6 +11,8 @@ struct survey {
 	struct engine *engine;
 	struct attach_options options; /* of the target in hand */
 	json_t *disks;
+	bool has_success;
+	enum fault_kind failure; /* the latest */
 };
 
 static json_t *describe_portals(const struct discovered_target *target)
@@ -51,6 +53,12 @@ static void add_entry(struct survey *survey, const struct discovered_target *tar
 	json_array_append_new(survey->disks, entry);
 	if (cause)
 		log_warning(NULL, "%s: %s", url, cause->text);
+	/* One who gives no credentials may want no more than the names. */
+	if (!cause ||
+	    (cause->kind == FAULT_AUTHENTICATION && !options->disk.target.iscsi.chap.user[0]))
+		survey->has_success = true;
+	else
+		survey->failure = cause->kind;
 }
 
 static bool is_served_at(const struct discovered_target *target, const struct portal *portal)
@@ -201,7 +209,7 @@ static int run_discover(struct invocation *invocation, struct fault *fault)
 		error = invocation->json ? command_print_json(json_incref(survey.disks), fault)
 					 : print_disks(survey.disks, fault);
 	json_decref(survey.disks);
-	return error;
+	return error || survey.has_success ? error : (int)survey.failure;
 }
 
 const struct command command_discover = {

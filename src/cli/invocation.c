@@ -210,12 +210,18 @@ int explain_missing_target(struct engine *engine, const struct attach_options *o
 	asked.iscsi.target_name[0] = '\0';
 	if (fault->kind != FAULT_NOT_FOUND || engine_discover(engine, &asked, &result, &ignored))
 		return fault_copy(fault, fault);
-	const char *meant = find_meant_target(&result, options->disk.target.iscsi.target_name);
+	const char *typed = options->disk.target.iscsi.target_name;
+	const char *meant = find_meant_target(&result, typed);
 
 	if (meant)
-		fault_append(fault, "; did you mean %s ?",
-			     url_format(asked.iscsi.transport, &asked.portals[0], meant,
-					options->has_lun ? options->disk.lun : URL_NO_LUN, url));
+		url_format(asked.iscsi.transport, &asked.portals[0], meant,
+			   options->has_lun ? options->disk.lun : URL_NO_LUN, url);
+	if (meant && strcasecmp(meant, typed) == 0)
+		fault_set(fault, FAULT_NOT_FOUND,
+			  "no target is called %s, but one differs only in capitals; use %s", typed,
+			  url);
+	else if (meant)
+		fault_append(fault, "; the nearest that the portal lists is %s", url);
 	free(result.targets);
 	return fault_copy(fault, fault);
 }

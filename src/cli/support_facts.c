@@ -150,9 +150,9 @@ void facts_write_daemon_log(FILE *stream, const struct invocation *invocation)
 	char path[PATH_MAX];
 	sd_journal *journal;
 
-	text_format(path, sizeof(path), "%s/daemon.log", invocation->directories.runtime);
+	text_format(path, sizeof(path), "%s/daemon.log.1", invocation->directories.runtime);
 	copy_file(stream, path);
-	text_format(path, sizeof(path), "%s/daemon.log", invocation->directories.state);
+	text_format(path, sizeof(path), "%s/daemon.log", invocation->directories.runtime);
 	copy_file(stream, path);
 	if (sd_journal_open(&journal, SD_JOURNAL_LOCAL_ONLY) < 0)
 		return;

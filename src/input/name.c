@@ -124,6 +124,10 @@ static bool same_letter(char a, char b)
 static size_t edit_distance(const char *a, const char *b)
 {
 	size_t cost[SUGGESTION_BYTES_MAX + 1][SUGGESTION_BYTES_MAX + 1];
+
+	/* The names of one array's targets share a long beginning. */
+	for (; *a && same_letter(*a, *b); a++)
+		b++;
 	size_t rows = strnlen(a, SUGGESTION_BYTES_MAX);
 	size_t columns = strnlen(b, SUGGESTION_BYTES_MAX);
 

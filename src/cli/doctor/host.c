@@ -13,11 +13,10 @@
 #include "base/text.h"
 #include "examination.h"
 #include "input/quantity.h"
-#include "iser/initiator.h"
 #include "verbs/verbs.h"
 
 #define CM_DEVICE "/dev/infiniband/rdma_cm"
-#define LEAST_BUFFER_BYTES MIB
+#define LEAST_LOCKED_BYTES MIB /* the engine shrinks its rings and buffers to fit this */
 #define AMPLE_LOCKED_BYTES (64 * MIB)
 #define MEMLOCK_REMEDY                                                                        \
 	"run 'ulimit -l unlimited' as root, or set LimitMEMLOCK=infinity in the service, or " \
@@ -143,24 +142,23 @@ static int examine_devices(struct examination *examination)
 
 static int examine_locked_memory(struct examination *examination)
 {
-	const struct disk_options *disk = &examination->options.disk;
-	uint64_t least =
-		LEAST_BUFFER_BYTES + (uint64_t)disk->target.connections *
-					     iser_datamover_ring_bytes(disk->target.queue_depth);
 	char size[QUANTITY_TEXT_SIZE], needed[QUANTITY_TEXT_SIZE];
 	struct rlimit limit = { 0 };
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
+	/* As the daemon does. */
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_MEMLOCK, &limit);
 	size_format(limit.rlim_max, size);
 	if (limit.rlim_max == RLIM_INFINITY || has_capability(CAP_IPC_LOCK))
 		finding_ok(examination, "locked memory", "no limit applies");
 	else if (!examination->needs_verbs)
 		finding_ok(examination, "locked memory", "%s, and only an RDMA device needs any",
 			   size);
-	else if (limit.rlim_max < least)
+	else if (limit.rlim_max < LEAST_LOCKED_BYTES)
 		return finding_fail(examination, "locked memory", FAULT_HOST,
 				    "the limit is %s, and a volume needs %s; " MEMLOCK_REMEDY, size,
-				    size_format(least, needed));
+				    size_format(LEAST_LOCKED_BYTES, needed));
 	else if (limit.rlim_max < AMPLE_LOCKED_BYTES)
 		finding_note(
 			examination, "locked memory",
