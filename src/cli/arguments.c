@@ -62,7 +62,7 @@ static int refuse_flag(const struct command *command, const char *name, struct f
 				 "other users can see a command line; put the secret in a file and "
 				 "give --%s-file",
 				 option->name);
-	if (option && !(option->traits & OPTION_KEY_ONLY))
+	if (option && !(option->scope & command->option_scopes))
 		return fault_set(fault, FAULT_USAGE,
 				 "%s does not take --%s; see 'iser-attach %s --help'",
 				 command->name, name, command->name);

@@ -48,10 +48,10 @@ static bool starts_with_query_key(const char *text)
 }
 
 /*
- * The '@' that ends the credentials, or NULL. They are not encoded, so a secret may hold '@', '/'
- * and '?': take the last '@' before the known keys, whose values may hold one too.
+ * Credentials are not encoded, so a secret may hold '@', '/' and '?'. They end at the last '@'
+ * before the known keys, whose values may hold one too.
  */
-static char *find_credentials_end(char *text)
+static char *find_last_at(char *text)
 {
 	char *end = NULL;
 
@@ -61,8 +61,13 @@ static char *find_credentials_end(char *text)
 		if (*at == '@')
 			end = at;
 	}
-	/* A user's name has no '/', so that '@' was part of the target's name. */
-	return text[strcspn(text, "/%:@")] == '/' ? NULL : end;
+	return end;
+}
+
+/* A user's name has no '/', so after one an '@' is part of the target's name. */
+static char *find_credentials_end(char *text)
+{
+	return text[strcspn(text, "/%:@")] == '/' ? NULL : find_last_at(text);
 }
 
 /* A user may be an iSCSI name, with colons, so '%' goes first. */
@@ -78,7 +83,7 @@ static char *find_secret(char *text, const char *end)
 void url_hide_secrets(char *text)
 {
 	char *start = after_scheme(text);
-	char *end = find_credentials_end(start);
+	char *end = find_last_at(start); /* any, since the scheme may be mistyped */
 	char *secret = end ? find_secret(start, end) : NULL;
 
 	/* The '@' may have been left out. In an IPv6 address a '%' follows two colons. */

@@ -1,0 +1,3 @@
+unit_tests += {
+  'config': {'sources': files('configuration.c', 'options.c', 'persist.c')},
+}
