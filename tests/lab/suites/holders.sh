@@ -1,11 +1,10 @@
 #!/bin/bash
 # `detach` refuses a device that is in use, and names whoever uses it.
 # shellcheck source-path=SCRIPTDIR
-. "$(dirname "$0")/../lab.sh"
-. "$(dirname "$0")/../../lib/block.sh"
+. "$(dirname "$0")/../volume.sh"
 
 assert_held() { # REGEX
-	assert_exit 7 "$1" iser-attach detach disk
+	assert_exit 7 "$1" detach
 }
 
 # held_by_process REGEX SETUP   a process in a mount namespace of its own runs SETUP, then stays
@@ -45,13 +44,15 @@ check_stacked_devices() { # PARTITION
 }
 
 test_every_kind_of_holder_is_named() {
-	serve_disk 64M
+	serve lio
 	sfdisk -q disk.img <<< $',16M\n,'
-	attach_device --nbd
-	local first=${DEVICE}p1 second=${DEVICE}p2
+	attach --nbd
+	local first=${DEVICE}p1 second=${DEVICE}p2 sysfs=/sys/block/${DEVICE##*/}
 
 	mkfs.ext4 -q "$first"
-	mount_on mnt "$first"
+	mkdir mnt
+	mount "$first" mnt
+	defer umount --quiet mnt
 	assert_held "$first is mounted on $WORK/mnt; unmount it"
 	exec 4< mnt
 	umount --lazy mnt
@@ -62,7 +63,7 @@ test_every_kind_of_holder_is_named() {
 		"mount $first mnt"
 	held_by_process "$second is open in PROCESS" "exec 4< $second"
 	held_by_process "the container of PROCESS has a node for $DEVICE" \
-		"mount -t tmpfs none /dev; mkdir /dev/iser; mknod /dev/iser/x b $(tr : ' ' < "$SYSFS/dev")"
+		"mount -t tmpfs none /dev; mkdir /dev/iser; mknod /dev/iser/x b $(tr : ' ' < "$sysfs/dev")"
 
 	mkswap -q "$second"
 	swapon "$second"
@@ -74,8 +75,8 @@ test_every_kind_of_holder_is_named() {
 	cp /bin/sleep systemd-udevd
 	./systemd-udevd 2 < "$DEVICE" &
 	wait_until 10 grep -qs udevd /proc/$!/comm
-	iser-attach detach disk
-	assert_equal "$(< "$SYSFS/size")" 0
+	detach
+	assert_equal "$(< "$sysfs/size")" 0
 }
 
 run_tests "$@"
