@@ -91,6 +91,7 @@ void verbs_endpoint_free(struct verbs_endpoint *endpoint)
 	if (endpoint->device)
 		verbs_device_detach(endpoint);
 	free(endpoint->sends);
+	free(endpoint->reads);
 	free(endpoint->receives);
 	free(endpoint);
 }
@@ -156,7 +157,8 @@ struct verbs_endpoint *verbs_endpoint_new(const struct endpoint_config *config)
 	endpoint->deadline.expired = deadline_expired;
 	endpoint->sends = calloc(config->send_depth, sizeof(*endpoint->sends));
 	endpoint->receives = calloc(config->receive_depth, sizeof(*endpoint->receives));
-	if (!endpoint->sends || !endpoint->receives) {
+	endpoint->reads = calloc(config->send_depth, sizeof(*endpoint->reads));
+	if (!endpoint->sends || !endpoint->receives || !endpoint->reads) {
 		verbs_endpoint_free(endpoint);
 		return NULL;
 	}
@@ -245,6 +247,28 @@ static void raise_received(struct verbs_endpoint *endpoint, void *buffer,
 	endpoint->config.events->received(endpoint->config.owner, &message);
 }
 
+/*
+ * Soft-iWARP completes a send while an earlier RDMA Read still waits for its data. Taking that
+ * as word of the read too would hand over a buffer that is not yet filled.
+ */
+static void raise_completed(struct verbs_endpoint *endpoint, const struct ibv_wc *completion)
+{
+	uint64_t before = endpoint->endpoint.completed;
+	uint64_t completed = before + (uint32_t)(completion->wr_id - before);
+
+	completed = endpoint->reported = MAX(endpoint->reported, completed);
+	endpoint->reads_completed += completion->opcode == IBV_WC_RDMA_READ;
+	if (endpoint->reads_completed < endpoint->reads_posted) {
+		uint64_t oldest_read =
+			endpoint->reads[endpoint->reads_completed % endpoint->config.send_depth];
+
+		completed = MIN(completed, oldest_read - 1);
+	}
+	endpoint->endpoint.completed = completed;
+	if (completed > before)
+		endpoint->config.events->completed(endpoint->config.owner);
+}
+
 void verbs_endpoint_complete(struct verbs_endpoint *endpoint, const struct ibv_wc *completion)
 {
 	void *buffer = NULL;
@@ -269,9 +293,7 @@ void verbs_endpoint_complete(struct verbs_endpoint *endpoint, const struct ibv_w
 	} else if (buffer) {
 		raise_received(endpoint, buffer, completion);
 	} else {
-		endpoint->endpoint.completed +=
-			(uint32_t)(completion->wr_id - endpoint->endpoint.completed);
-		endpoint->config.events->completed(endpoint->config.owner);
+		raise_completed(endpoint, completion);
 	}
 }
 

@@ -146,6 +146,10 @@ struct verbs_endpoint {
 	uint32_t staged_sends;
 	uint32_t unsignalled;
 	struct ibv_send_wr *last_notifying;
+	uint64_t reported; /* the latest request that the device has called complete */
+	uint64_t *reads;   /* a ring: the numbers of the RDMA Reads still under way */
+	uint64_t reads_posted;
+	uint64_t reads_completed;
 	/* A ring: @posted_receives from @oldest_receive, then @staged_receives. */
 	struct staged_receive *receives;
 	uint32_t oldest_receive;

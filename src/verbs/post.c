@@ -142,9 +142,11 @@ static void post_transfer(struct endpoint *base, enum ibv_wr_opcode opcode, cons
 	add_part(staged, buffer, bytes, endpoint->registration->mr);
 	staged->request.wr.rdma.remote_addr = remote.address;
 	staged->request.wr.rdma.rkey = remote.key;
-	/* Each read's data can go on to the disk while the later ones are still on the wire. */
-	if (opcode == IBV_WR_RDMA_READ)
+	if (opcode == IBV_WR_RDMA_READ) {
 		staged->request.send_flags |= IBV_SEND_SIGNALED;
+		endpoint->reads[endpoint->reads_posted++ % endpoint->config.send_depth] =
+			endpoint->endpoint.posted;
+	}
 }
 
 void verbs_post_write(struct endpoint *endpoint, const void *buffer, uint32_t bytes,
