@@ -111,8 +111,11 @@ timed_run() {
 	read -ra files <<< "$(cpu_files "$1")"
 	cat "${files[@]}" > "$run.prerun.txt"
 	started=$EPOCHREALTIME
-	/usr/bin/time -o "$run.time" -f '%U %S %M' "${@:4}" > "$run.out"
-	echo "$started $EPOCHREALTIME" > "$run.span"
+	if /usr/bin/time -o "$run.time" -f '%U %S %M' "${@:4}" > "$run.out"; then
+		echo "$started $EPOCHREALTIME" > "$run.span"
+	else
+		note "Failed: $1, $2" "its messages are above"
+	fi
 	cat "${files[@]}" > "$run.postrun.txt"
 }
 
