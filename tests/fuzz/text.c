@@ -8,6 +8,8 @@
 #include "input/initiator.h"
 #include "input/quantity.h"
 #include "input/secret.h"
+#include "src/cli/import/records.h"
+#include "src/cli/import/translate.h"
 #include "src/daemon/record.h"
 
 #define URL "iser://db%secret@[2001:db8::1]:3261,2/iqn.2026-01.com.example%3Adb/300"
@@ -116,6 +118,22 @@ static void read_configuration(struct input input)
 		configuration_free(configuration);
 }
 
+static void read_node_record(struct input input)
+{
+	static struct translation translation;
+	json_t *records = json_array();
+	struct fault fault;
+
+	attach_options_init(&translation.options);
+	translation.lost = json_array();
+	translation.ignored = json_array();
+	if (records_read(save("node", input), records, &fault) == 0 && json_array_size(records) > 0)
+		judge(translate_records(records, &translation, &fault), &fault);
+	json_decref(translation.ignored);
+	json_decref(translation.lost);
+	json_decref(records);
+}
+
 /* The same code reads the options in a request to the daemon. What it takes, it can save again. */
 static void read_state(struct input input)
 {
@@ -135,12 +153,13 @@ static void read_state(struct input input)
 	json_decref(document);
 }
 
-enum reader { URL_READER, WORD, SMALL_FILE, CONFIGURATION, STATE, READERS };
+enum reader { URL_READER, WORD, SMALL_FILE, CONFIGURATION, NODE_RECORD, STATE, READERS };
 
 static void run(struct input input)
 {
 	static void (*const readers[READERS])(struct input) = {
-		parse_url, parse_word, read_small_file, read_configuration, read_state,
+		parse_url,	    parse_word,	      read_small_file,
+		read_configuration, read_node_record, read_state,
 	};
 	enum reader reader = input_byte(&input) % READERS;
 
@@ -193,6 +212,16 @@ static void make_seeds(void)
 		  "volumes = ( { name = \"db\"; url = \"iser://h/iqn.t/1\"; read-only = true;\n"
 		  "  /* two */ portal = [ \"192.0.2.3\", \"::1\" ]; fuse = \"/f\"; mode = 0640; } "
 		  ");\n");
+	seed_text(NODE_RECORD,
+		  "# BEGIN RECORD 2.1.8\nnode.name = iqn.t\nnode.tpgt = 1\n"
+		  "node.startup = automatic\niface.transport_name = iser\n"
+		  "iface.initiatorname = <empty>\niface.ipaddress = 192.0.2.1\n"
+		  "node.session.auth.authmethod = CHAP\nnode.session.auth.username = u\n"
+		  "node.session.auth.password = p\nnode.session.auth.chap_algs = SHA1,MD5\n"
+		  "node.session.timeo.replacement_timeout = -1\nnode.session.cmds_max = 128\n"
+		  "node.session.nr_sessions = 2\nnode.conn[0].address = 2001:db8::1\n"
+		  "node.conn[0].port = 3260\nnode.conn[0].timeo.noop_out_interval = 5\n"
+		  "node.conn[0].iscsi.HeaderDigest = CRC32C,None\n# END RECORD\n");
 	seed_state();
 }
 
