@@ -95,7 +95,7 @@ static void send_request(struct verbs_endpoint *endpoint)
 		endpoint->awaiting_mpa_reply = verbs_device_is_iwarp(endpoint->device);
 }
 
-void verbs_stop_probe(struct verbs_endpoint *endpoint)
+void verbs_end_probe(struct verbs_endpoint *endpoint)
 {
 	if (!endpoint->probe.ready)
 		return;
@@ -111,7 +111,7 @@ static void probe_ready(struct loop_watch *watch, uint32_t events)
 	int error = 0;
 
 	getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &length);
-	verbs_stop_probe(endpoint);
+	loop_watch_remove(endpoint->provider->loop, watch);
 	if (error)
 		fail_to_connect(endpoint, error);
 	else if (endpoint->state == ENDPOINT_RESOLVING)
@@ -120,7 +120,9 @@ static void probe_ready(struct loop_watch *watch, uint32_t events)
 
 /*
  * Soft-iWARP opens its TCP connection inside rdma_connect(), which would block this thread for
- * minutes if the peer were silent. So a connection of our own first shows that it answers.
+ * minutes if the peer were silent. So a connection of our own first shows that it answers. It
+ * stays open through the handshake: a Soft-iWARP listener dies of a connection that closes before
+ * it is accepted.
  */
 static void start_probe(struct verbs_endpoint *endpoint)
 {

@@ -77,6 +77,7 @@ void verbs_endpoint_free(struct verbs_endpoint *endpoint)
 	deferred_cancel(&endpoint->doorbell);
 	deferred_cancel(&endpoint->step);
 	timer_stop(&endpoint->deadline);
+	verbs_end_probe(endpoint);
 	if (endpoint->id)
 		rdma_destroy_id(endpoint->id);
 	/* A window that is still bound holds its queue pair. */
@@ -174,6 +175,7 @@ void verbs_endpoint_establish(struct verbs_endpoint *endpoint, const uint8_t *pr
 	if (endpoint->state != ENDPOINT_CONNECTING && endpoint->state != ENDPOINT_ACCEPTING)
 		return;
 	endpoint->state = ENDPOINT_ESTABLISHED;
+	verbs_end_probe(endpoint);
 	timer_stop(&endpoint->deadline);
 	deferred_schedule(endpoint->provider->scheduler, &endpoint->doorbell);
 	endpoint->config.events->established(endpoint->config.owner, private_data, private_bytes);
@@ -325,7 +327,6 @@ void verbs_close(struct endpoint *base)
 	struct verbs_endpoint *endpoint = verbs_endpoint_from(base);
 
 	endpoint->state = ENDPOINT_DRAINING;
-	verbs_stop_probe(endpoint);
 
 	bool flushing = !endpoint->qp || stop_queue_pair(endpoint);
 

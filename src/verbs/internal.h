@@ -282,7 +282,7 @@ void verbs_handle_endpoint_event(struct cm_handler *handler, const struct cm_eve
 /* Returns 0 or a positive errno. */
 int verbs_move_queue_pair(struct verbs_endpoint *endpoint, enum ibv_qp_state state);
 void verbs_send_reply(struct verbs_endpoint *endpoint);
-void verbs_stop_probe(struct verbs_endpoint *endpoint);
+void verbs_end_probe(struct verbs_endpoint *endpoint);
 
 /* listen.c */
 int verbs_listen(struct provider *provider, struct sockaddr_storage *address,
