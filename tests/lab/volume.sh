@@ -1,6 +1,7 @@
 # shellcheck shell=bash source-path=SCRIPTDIR disable=SC2034
 # For suites about one attached volume, named v: serving it, watching it, and loading it.
 . "$(dirname "${BASH_SOURCE[0]}")/lab.sh"
+. "$(dirname "${BASH_SOURCE[0]}")/../lib/daemon.sh"
 
 # serve lio|tgt|siw [SIZE] [BLOCK_SIZE]   an empty disk.img at $URL; siw is LIO on Soft-iWARP.
 # $BASE is the URL without its LUN, and $URL_B and $PORTAL_B lead there over the other cable.
@@ -18,6 +19,7 @@ serve() {
 	fi
 	URL_B=${URL/$ROCE_A/$ROCE_B}
 	defer stop_daemon
+	DEFERRED+=(daemon_check_log)
 }
 
 # attach [OPTION...]   $URL as the volume v, on the paths given and no others; sets $DEVICE
@@ -29,26 +31,19 @@ detach() {
 	iser-attach detach v
 }
 
-daemon_pid() {
-	echo "$(< "$ISER_ATTACH_RUNTIME_DIR/daemon.pid")"
-}
-
 has_ended() { # PID
 	[[ ! -e /proc/$1/fd/0 ]]
 }
 
-# A volume that is still there means a failed test, whose log is then worth the volume's story.
+# Quicker than daemon_end under emulation. What it prints is shown only on a failure.
 stop_daemon() {
-	local pid
 	[[ -s $ISER_ATTACH_RUNTIME_DIR/daemon.pid ]] || return 0
-	pid=$(daemon_pid)
-	has_ended "$pid" && return
-	if timeout 10 iser-attach status v 2> /dev/null; then
-		timeout 10 iser-attach events v | tail -n 20
+	if [[ -e $ISER_ATTACH_STATE_DIR/volumes/v.json ]]; then
+		timeout 10 iser-attach status v
 		timeout 30 iser-attach detach --force v
 	fi
-	kill "$pid"
-	wait_until 20 has_ended "$pid"
+	timeout 30 iser-attach shutdown || kill -KILL "$(supervisor_pid)" "$(daemon_pid)"
+	tail -n 20 "$ISER_ATTACH_RUNTIME_DIR/daemon.log"
 }
 
 # json_value KEY JSON   the first one; jq needs a second to start in the guest
