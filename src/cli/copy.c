@@ -79,8 +79,10 @@ static int open_lun(struct copy *copy, struct copy_side *side, enum disk_use use
 		    struct fault *fault)
 {
 	uint64_t offset;
-	int error = own_disk_open(&side->own, copy->engine, use, fault);
+	int error;
 
+	side->own.options.disk.queues = 1; /* more would only take memory */
+	error = own_disk_open(&side->own, copy->engine, use, fault);
 	if (!error)
 		error = own_disk_range(&side->own, copy->invocation, &offset, room, fault);
 	if (!error)

@@ -72,6 +72,7 @@ test_bad_arguments_change_nothing() {
 	assert_exit 2 'past the end' iser-attach copy "$U" kept --offset 9M
 	assert_exit 2 'limit' iser-attach copy "$U" kept --limit 0
 	assert_exit 6 'LUN' iser-attach copy "$TARGET_BASE/9" kept
+	assert_exit 7 'locked by another program' iser-attach copy "$U" lun.img
 	assert_exit 2 'destroy-data' iser-attach bench "$U" --pattern randwrite
 	assert_exit 2 'not read, write' iser-attach bench "$U" --pattern sideways
 	assert_exit 2 'multiple of' iser-attach bench "$U" --block-size 1000
@@ -142,7 +143,7 @@ test_all_three_ride_out_a_reconnect() {
 	serve_random iser-target --lun written.img
 	iser-attach cat "$U" --limit 8M > cat.img &
 	reader=$!
-	iser-attach copy source.img "${TARGET_URLS[1]}" --limit 8M --verify &
+	iser-attach copy source.img "${TARGET_URLS[1]}" --limit 8M &
 	writer=$!
 	iser-attach run "$U" --read-only -- sh -c \
 		'touch started; until [ -e crashed ]; do sleep 0.05; done; cp {} run.img' &
@@ -159,6 +160,23 @@ test_all_three_ride_out_a_reconnect() {
 	cmp cat.img lun.img
 	cmp written.img source.img
 	cmp run.img lun.img
+}
+
+test_a_copy_notices_that_a_restarted_target_has_lost_its_cache() {
+	serve_random iser-target
+	scribble source.img 0 1M
+	{
+		head -c 512K source.img
+		wait_until 10 test -e restarted
+		tail -c 512K source.img
+	} | iser-attach copy - "$U" --length 1M 2> messages &
+	local writer=$!
+	wait_until 10 cmp -sn 512K source.img lun.img
+	target_crash
+	scribble lun.img 0 4096
+	target_start_again
+	touch restarted
+	assert_ends $writer 1 'connection was lost.*verification failed'
 }
 
 test_a_target_that_stays_away_ends_the_transfer_with_its_offset() {

@@ -122,8 +122,9 @@ test_growth_reaches_an_open_file() {
 	cmp - lun.img <&4
 }
 
+# The size that the kernel has cached is where asynchronous reads of an open file stop.
 has_grown() {
-	iser-attach rescan disk && [[ $(stat -c %s "$FILE") == 9437184 ]]
+	iser-attach rescan disk && [[ $(stat --cached=always -c %s "$FILE") == 9437184 ]]
 }
 
 test_detach_names_the_program_that_has_it_open() {

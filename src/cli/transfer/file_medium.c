@@ -2,7 +2,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +15,7 @@
 
 #define HOLE_BYTES 4096U
 #define PIPE_BYTES MIB
+#define POLL_MS 250
 /* Writing back as we go keeps the final flush short, and the host's dirty pages few. */
 #define WRITEBACK_BYTES (16 * MIB)
 
@@ -32,6 +35,15 @@ static struct file_medium *file_of(struct medium *medium)
 	return container_of(medium, struct file_medium, medium);
 }
 
+/* Call it when a read or write has failed. Whoever shares a pipe may have made it non-blocking. */
+static bool may_try_again(const struct file_medium *file, short event)
+{
+	if (errno != EAGAIN)
+		return errno == EINTR;
+	poll(&(struct pollfd){ .fd = file->fd, .events = event }, 1, POLL_MS);
+	return true;
+}
+
 static int read_fully(struct file_medium *file, struct volume_request *request)
 {
 	uint8_t *data = request->buffer;
@@ -49,7 +61,7 @@ static int read_fully(struct file_medium *file, struct volume_request *request)
 			count = pread(file->fd, data + done, left, (off_t)(request->offset + done));
 		if (count == 0)
 			break;
-		if (count < 0 && errno != EINTR)
+		if (count < 0 && !may_try_again(file, POLLIN))
 			return -errno;
 		done += (size_t)MAX(count, 0);
 	}
@@ -72,7 +84,7 @@ static int write_fully(struct file_medium *file, const uint8_t *data, size_t len
 		else
 			count = pwrite(file->fd, data + done, length - done,
 				       (off_t)(offset + done));
-		if (count < 0 && errno != EINTR)
+		if (count < 0 && !may_try_again(file, POLLOUT))
 			return -errno;
 		done += (size_t)MAX(count, 0);
 	}
@@ -191,6 +203,15 @@ static void file_get_buffers(struct medium *medium, unsigned int count, size_t b
 		medium->slot_count++;
 }
 
+/* iser-target and QEMU lock the images that they serve, each in its own way. */
+static bool is_locked_by_another(int fd)
+{
+	struct flock lock = { .l_type = F_WRLCK };
+
+	return (fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) ||
+	       (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK);
+}
+
 static int file_begin(struct medium *medium, uint64_t length, struct fault *fault)
 {
 	struct file_medium *file = file_of(medium);
@@ -198,6 +219,12 @@ static int file_begin(struct medium *medium, uint64_t length, struct fault *faul
 
 	if (!file->is_regular || file->is_standard)
 		return 0;
+	if (is_locked_by_another(file->fd))
+		return fault_set(
+			fault, FAULT_IN_USE,
+			"%s is locked by another program, such as a target that serves it; "
+			"stop that, or choose another file",
+			file->name);
 	size = lseek(file->fd, 0, SEEK_END);
 	/* ext4 writes a file out when it is closed if it was ever truncated, even from nothing. */
 	if (size == 0 || ftruncate(file->fd, 0) == 0) {

@@ -69,6 +69,14 @@ static void lun_abandon(struct medium *medium)
 	disk_abandon(lun_of(medium)->disk);
 }
 
+static bool lun_has_reconnected(struct medium *medium)
+{
+	struct volume_stats stats;
+
+	disk_get_stats(lun_of(medium)->disk, &stats);
+	return stats.reconnects > 0;
+}
+
 static void lun_explain(struct medium *medium, int error, struct fault *fault)
 {
 	own_disk_explain(lun_of(medium)->disk, error, fault);
@@ -95,6 +103,7 @@ static const struct medium_ops lun_ops = {
 	.start = lun_start,
 	.get_buffers = lun_get_buffers,
 	.abandon = lun_abandon,
+	.has_reconnected = lun_has_reconnected,
 	.explain = lun_explain,
 	.free = lun_free,
 };

@@ -33,6 +33,8 @@ struct medium_ops {
 	int (*end)(struct medium *medium, uint64_t offset);
 	/* Optional. Makes all that is busy end soon. */
 	void (*abandon)(struct medium *medium);
+	/* Optional. Whether a connection to it has been lost since it was opened. */
+	bool (*has_reconnected)(struct medium *medium);
 	/* Adds the cause of a request's @error, and its remedy, to @fault. */
 	void (*explain)(struct medium *medium, int error, struct fault *fault);
 	/* Nothing is busy. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/bytes.h"
+#include "base/log.h"
 #include "pass.h"
 
 #define PIECE_MAX_BYTES (512 * KIB)
@@ -105,7 +106,7 @@ int transfer_run(struct transfer *transfer, struct fault *fault)
 		.length = transfer->length,
 		.until_end = transfer->until_end,
 		.bytes_per_second = transfer->bytes_per_second,
-		.wants_checksum = transfer->verify &&
+		.wants_checksum = (transfer->verify || destination->is_lun) &&
 				  !(transfer->source->can_reread && destination->can_reread),
 		.show_progress = transfer->show_progress,
 	};
@@ -117,6 +118,13 @@ int transfer_run(struct transfer *transfer, struct fault *fault)
 		error = copy(&pass, fault);
 	transfer->done_bytes = pass.done_bytes;
 	transfer->hole_bytes = pass.hole_bytes;
+	if (!error && !transfer->verify && destination->ops->has_reconnected &&
+	    destination->ops->has_reconnected(destination)) {
+		log_warning(destination->name,
+			    "verifying, because a connection was lost, and a target "
+			    "that restarts can lose what it had cached");
+		transfer->verify = true;
+	}
 	if (!error && transfer->verify)
 		error = verify(&pass, fault);
 	return error;

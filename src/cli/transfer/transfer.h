@@ -9,7 +9,7 @@ struct transfer {
 	uint64_t length;
 	bool until_end;		   /* the source is a stream, which may end before @length */
 	uint64_t bytes_per_second; /* 0 for no limit */
-	bool verify;
+	bool verify;		   /* set too if the transfer finds that it has to */
 	bool show_progress;
 
 	uint64_t done_bytes; /* all before this was copied */
