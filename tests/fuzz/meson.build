@@ -24,6 +24,7 @@ foreach source : sources + target_sources
     'src/config/',
     'src/daemon/record',
     'src/engine/defaults',
+    'src/engine/records',
     'src/input/',
     'src/iscsi/',
     'src/iser/',

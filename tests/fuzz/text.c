@@ -11,13 +11,14 @@
 #include "src/cli/import/records.h"
 #include "src/cli/import/translate.h"
 #include "src/daemon/record.h"
+#include "src/engine/engine_private.h"
 
 #define URL "iser://db%secret@[2001:db8::1]:3261,2/iqn.2026-01.com.example%3Adb/300"
 
 /* libconfig 1.5 loses the string that it was scanning when it meets a syntax error. */
 const char *__lsan_default_suppressions(void)
 {
-	return "leak:strbuf_append";
+	return "leak:strbuf_append\nleak:libconfig_yylex";
 }
 
 static const char *save(const char *name, struct input text)
@@ -153,13 +154,51 @@ static void read_state(struct input input)
 	json_decref(document);
 }
 
-enum reader { URL_READER, WORD, SMALL_FILE, CONFIGURATION, NODE_RECORD, STATE, READERS };
+/* Returns the name of its file of sessions, within the fuzzer's directory. */
+static const char *open_sessions(struct session_record *record)
+{
+	static struct engine engine = { .records_lock = PTHREAD_MUTEX_INITIALIZER,
+					.lock = PTHREAD_MUTEX_INITIALIZER };
+	static struct engine_target target = {
+		.engine = &engine,
+		.options = { .portals = { { "192.0.2.1", 3260, 1 } }, .portal_count = 1 },
+		.key = "k",
+	};
+	static char name[64];
+	char digest[DIGEST_TEXT_SIZE];
+	struct fault fault;
+
+	engine.state_directory = (char *)fuzz_directory();
+	list_init(&engine.targets);
+	if (session_record_open(&target, &fault))
+		fuzz_check_fault(&fault);
+	*record = target.record;
+	record_digest(digest, (const char *[]){ "", "" }, 2);
+	text_format(name, sizeof(name), "sessions/%s.json", digest);
+	return name;
+}
+
+static void read_sessions(struct input input)
+{
+	static const char *name;
+	struct session_record record;
+
+	if (!name)
+		name = open_sessions(&record);
+	save(name, input);
+	open_sessions(&record);
+	assert(record.path_count <= PATHS_MAX);
+	if (record.path_count > 1)
+		fuzz_reached_depth();
+}
+
+enum reader { URL_READER, WORD, SMALL_FILE, CONFIGURATION, NODE_RECORD, STATE, SESSIONS, READERS };
 
 static void run(struct input input)
 {
 	static void (*const readers[READERS])(struct input) = {
-		parse_url,	    parse_word,	      read_small_file,
-		read_configuration, read_node_record, read_state,
+		parse_url,	  parse_word, read_small_file, read_configuration,
+		read_node_record, read_state, read_sessions,
 	};
 	enum reader reader = input_byte(&input) % READERS;
 
@@ -222,6 +261,10 @@ static void make_seeds(void)
 		  "node.session.nr_sessions = 2\nnode.conn[0].address = 2001:db8::1\n"
 		  "node.conn[0].port = 3260\nnode.conn[0].timeo.noop_out_interval = 5\n"
 		  "node.conn[0].iscsi.HeaderDigest = CRC32C,None\n# END RECORD\n");
+	seed_text(SESSIONS,
+		  "{\"version\":1,\"isid_prefix\":2147483649,\"slots\":[{\"key\":\"k\",\"paths\":["
+		  "{\"portal\":\"192.0.2.1:3260\",\"group_tag\":1},"
+		  "{\"portal\":\"[::1]:3260\",\"group_tag\":-1}]}]}");
 	seed_state();
 }
 
