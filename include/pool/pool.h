@@ -60,7 +60,7 @@ struct pool_links {
 	uint64_t up;	     /* logged in, and taking commands */
 	uint64_t held;	     /* up, but their path has been flapping */
 	uint64_t discovered; /* on paths that the user did not name */
-	uint64_t untried;    /* their first attempt has not ended */
+	uint64_t untried;    /* they have yet to succeed or fail for the first time */
 };
 
 int pool_new(const struct pool_config *config, struct pool **pool, struct fault *fault);

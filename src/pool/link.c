@@ -19,6 +19,9 @@
 /* A session that ends younger than this is a flap, and this many in a row hold the path back. */
 #define STABLE_MS 10000
 #define FLAPS_TO_HOLD 3
+/* tgt drops a session whose first command overtakes the completion of its own login response. */
+#define FALSE_START_MS 2000
+#define FALSE_STARTS_MAX 4
 #define COMMAND_TIMEOUT_GROWTH 8U
 
 static const struct connection_events link_events;
@@ -244,10 +247,9 @@ static void come_up(struct link *link, int32_t group)
 		note_fence(link, (int)link->number);
 	link->session_group = group;
 	path->portal.group_tag = group;
-	path->reconnects += link->has_been_up;
+	path->reconnects += link->sessions++ > 0;
 	path->has_been_up = true;
 	path->latency_ns = 0;
-	link->has_been_up = true;
 	pool->masks.untried &= ~LINK_BIT(link->number);
 	if (path->flaps >= FLAPS_TO_HOLD * pool->config.connections) {
 		pool->masks.held |= PATH_LINKS(path_number(link));
@@ -306,6 +308,8 @@ static void on_failed(void *owner, enum connection_stage stage, const struct fau
 
 		link->path->flaps = was_stable ? 1 : link->path->flaps + 1;
 		link->failures = MIN(link->path->flaps / pool->config.connections, 5);
+		if (age_ms(link) < FALSE_START_MS && link->sessions <= FALSE_STARTS_MAX)
+			pool->masks.untried |= LINK_BIT(link->number);
 		/* The disk may only be slow, and then the same deadline would fail it for ever. */
 		if (connection_task_timed_out(link->connection))
 			pool->command_timeout_ms = (uint32_t)MIN(

@@ -28,7 +28,7 @@ struct link {
 	unsigned int failures; /* since it was last up for a good while */
 	unsigned int visited_path;
 	bool visited_last; /* visits and attempts on its own path take turns */
-	bool has_been_up;
+	uint64_t sessions;
 	int32_t session_group; /* of the session that is up */
 	int32_t stale_group;   /* of the session that may still be there */
 	int witness;	       /* see pool_fence_witness() */
