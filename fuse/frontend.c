@@ -175,13 +175,15 @@ static void file_unclaim(struct frontend *frontend)
 
 /*
  * stat() and open() always ask us, but asynchronous reads of a file that is already open stop at
- * the size that the kernel last heard of. Storing no bytes at the new end moves that.
+ * the size that the kernel last heard of. Storing a last byte moves that. Nobody will read
+ * the byte: the kernel does not trust a page that was not stored from its start.
  */
 static int file_resize(struct frontend *frontend, uint64_t size_bytes, struct fault *fault)
 {
-	struct fuse_bufvec nothing = FUSE_BUFVEC_INIT(0);
+	uint8_t byte = 0;
+	struct fuse_bufvec last = { .count = 1, .buf = { { .mem = &byte, .size = 1 } } };
 	int error = fuse_lowlevel_notify_store(file_of(frontend)->session, FUSE_ROOT_ID,
-					       (off_t)size_bytes, &nothing, 0);
+					       (off_t)size_bytes - 1, &last, 0);
 
 	/* Before the kernel's first message there is no open file to tell. */
 	if (error == 0 || error == -ENOTCONN || error == -ENOSYS)

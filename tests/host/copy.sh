@@ -135,31 +135,33 @@ test_a_terminal_gets_a_progress_bar_and_no_data() {
 	assert_exit 2 'is a terminal' script -qec "iser-attach cat '$U'" /dev/null
 }
 
+# Passes on a megabyte, and the rest once the target has crashed.
+pause_for_crash() { # NAME
+	dd bs=1M count=1 iflag=fullblock status=none
+	touch "$1.started"
+	wait_until 30 test -e crashed
+	cat
+}
+
+# The LUN is more than cat can read ahead.
 test_all_three_ride_out_a_reconnect() {
 	need_fuse
-	local reader writer runner
-	scribble source.img 0 8M
-	truncate -s 8M written.img
-	serve_random iser-target --lun written.img
-	iser-attach cat "$U" --limit 8M > cat.img &
-	reader=$!
-	iser-attach copy source.img "${TARGET_URLS[1]}" --limit 8M &
-	writer=$!
-	iser-attach run "$U" --read-only -- sh -c \
-		'touch started; until [ -e crashed ]; do sleep 0.05; done; cp {} run.img' &
-	runner=$!
-	wait_until 10 test -e started
-	wait_until 10 is_longer_than cat.img 0
+	local name jobs=()
+	scribble lun.img 0 16M
+	truncate -s 16M written.img
+	serve iser-target lun.img 16M --lun written.img
+	iser-attach cat "$U" | pause_for_crash cat > cat.img &
+	jobs+=($!)
+	pause_for_crash copy < lun.img | iser-attach copy - "${TARGET_URLS[1]}" &
+	jobs+=($!)
+	iser-attach run "$U" --read-only -- cat {} | pause_for_crash run > run.img &
+	jobs+=($!)
+	for name in cat copy run; do wait_until 10 test -e $name.started; done
 	target_crash
 	touch crashed
-	! cmp -s cat.img lun.img || skip "the machine was too slow to cut the transfer short"
 	target_start_again
-	wait $reader
-	wait $writer
-	wait $runner
-	cmp cat.img lun.img
-	cmp written.img source.img
-	cmp run.img lun.img
+	for name in "${jobs[@]}"; do wait "$name"; done
+	for name in cat written run; do cmp $name.img lun.img; done
 }
 
 test_a_copy_notices_that_a_restarted_target_has_lost_its_cache() {
