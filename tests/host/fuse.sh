@@ -164,7 +164,7 @@ test_the_file_comes_back_after_a_restart() {
 
 # crash_and_take_over [WRAPPER...]   all as the user that the wrapper chooses
 crash_and_take_over() {
-	local run=("$@" iser-attach run "$U" --initiator-name $INITIATOR --fuse luns --name disk --)
+	local run=("$@" iser-attach run "$U" --initiator-name "$INITIATOR" --fuse luns --name disk --)
 	assert_exit 137 '' "${run[@]}" sh -c 'kill -KILL $PPID'
 	assert_exit 1 'not connected' "$@" cat luns/disk
 	"${run[@]}" cmp {} lun.img
@@ -194,7 +194,7 @@ test_a_user_with_little_locked_memory_can_do_it_all() {
 	chown -R nobody .
 	serve iser-target lun.img 8M
 	crash_and_take_over as_nobody prlimit --memlock=8388608
-	as_nobody prlimit --memlock=8388608 iser-attach cat "$U" --initiator-name $INITIATOR |
+	as_nobody prlimit --memlock=8388608 iser-attach cat "$U" --initiator-name "$INITIATOR" |
 		cmp - lun.img
 }
 

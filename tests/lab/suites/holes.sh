@@ -18,14 +18,14 @@ assert_copies() { # LABEL COMMAND...   which makes copy.img
 test_thin_lun_of_tgt_over_iser() {
 	local url=iser://$ROCE_A/$TGT_IQN/1
 	fabric_up
-	make_thin_image lun.img $LUN_BYTES "$RUNS" $RUN_BYTES
+	make_thin_image lun.img "$LUN_BYTES" "$RUNS" $RUN_BYTES
 	tgt_up "$WORK/lun.img"
 	assert_copies copy iser-attach copy "$url" copy.img
 	assert_copies cp iser-attach run "$url" --read-only -- cp --sparse=always {} copy.img
 	assert_copies nbdcopy iser-attach run "$url" --read-only --socket nbd.sock -- \
 		nbdcopy 'nbd+unix://?socket={}' copy.img
 
-	make_thin_image lun.img $LUN_BYTES $((RUNS + 3)) $((RUN_BYTES / 4))
+	make_thin_image lun.img "$LUN_BYTES" $((RUNS + 3)) $((RUN_BYTES / 4))
 	assert_moves_little restore store_a $DATA_BYTES timeout 120 iser-attach copy backup.img "$url"
 	assert_same_image lun.img backup.img
 }
