@@ -5,7 +5,7 @@
 #include "provider.h"
 
 /* FAULT_HOST, naming the missing module or device, if this host cannot use verbs. */
-int verbs_provider_new(struct loop *loop, struct provider **provider, struct fault *fault);
+int verbs_provider_new(struct loop *loop, struct provider **result, struct fault *fault);
 
 /* Any thread; these may block briefly. */
 unsigned int verbs_device_count(void);

@@ -215,7 +215,7 @@ int verbs_no_device_fault(struct fault *fault, const struct sockaddr_storage *ad
 /* device.c */
 /* The provider's own opening of the device that @id is bound to. */
 int verbs_device_get(struct verbs_provider *provider, struct rdma_cm_id *id,
-		     struct verbs_device **device, struct fault *fault);
+		     struct verbs_device **result, struct fault *fault);
 /* For RDMA_CM_EVENT_DEVICE_REMOVAL on any identifier. */
 void verbs_device_let_go(struct ibv_context *shared_context);
 /* Fails its endpoints, and frees it when they are gone. */
@@ -232,8 +232,8 @@ void verbs_queue_event_ready(struct loop_watch *watch, uint32_t events);
 
 /* domain.c */
 int verbs_domain_new(struct provider *provider, void *memory, size_t bytes, enum key_strategy keys,
-		     struct provider_domain **domain, struct fault *fault);
-void verbs_domain_free(struct provider_domain *domain);
+		     struct provider_domain **result, struct fault *fault);
+void verbs_domain_free(struct provider_domain *base);
 /* Sets the endpoint's registration, making it if this is the domain's first use of the device. */
 int verbs_registration_get(struct verbs_endpoint *endpoint, struct fault *fault);
 void verbs_registration_free(struct registration *registration);
@@ -243,10 +243,9 @@ int verbs_register(const struct registration *registration, void *memory, size_t
 /* keys.c */
 int verbs_keys_choose(struct registration *registration, enum key_strategy wanted,
 		      const struct endpoint_config *config, struct fault *fault);
-struct remote_buffer verbs_expose(struct endpoint *endpoint, uint32_t slot, void *buffer,
+struct remote_buffer verbs_expose(struct endpoint *base, uint32_t slot, void *buffer,
 				  uint32_t bytes, enum remote_access access);
-uint64_t verbs_revoke(struct endpoint *endpoint, uint32_t slot,
-		      const struct endpoint_message *answer);
+uint64_t verbs_revoke(struct endpoint *base, uint32_t slot, const struct endpoint_message *answer);
 
 /* endpoint.c */
 struct verbs_endpoint *verbs_endpoint_new(const struct endpoint_config *config);
@@ -260,15 +259,15 @@ void verbs_endpoint_fail(struct verbs_endpoint *endpoint, const struct fault *fa
 void verbs_endpoint_break(struct verbs_endpoint *endpoint, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 void verbs_endpoint_complete(struct verbs_endpoint *endpoint, const struct ibv_wc *completion);
-void verbs_close(struct endpoint *endpoint);
+void verbs_close(struct endpoint *base);
 
 /* post.c */
 /* The next send-queue request, which leaves with the next doorbell. */
 struct staged_send *verbs_stage(struct verbs_endpoint *endpoint, enum ibv_wr_opcode opcode,
 				bool notify);
 void verbs_ring_doorbell(struct deferred *doorbell);
-void verbs_post_receive(struct endpoint *endpoint, void *buffer, uint32_t bytes);
-void verbs_post_send(struct endpoint *endpoint, const struct endpoint_send *send);
+void verbs_post_receive(struct endpoint *base, void *buffer, uint32_t bytes);
+void verbs_post_send(struct endpoint *base, const struct endpoint_send *send);
 void verbs_post_write(struct endpoint *endpoint, const void *buffer, uint32_t bytes,
 		      struct remote_buffer remote);
 void verbs_post_read(struct endpoint *endpoint, void *buffer, uint32_t bytes,
@@ -276,7 +275,7 @@ void verbs_post_read(struct endpoint *endpoint, void *buffer, uint32_t bytes,
 
 /* connect.c */
 int verbs_connect(const struct endpoint_config *config, const struct sockaddr_storage *peer,
-		  const struct sockaddr_storage *source, struct endpoint **endpoint,
+		  const struct sockaddr_storage *source, struct endpoint **result,
 		  struct fault *fault);
 void verbs_handle_endpoint_event(struct cm_handler *handler, const struct cm_event *event);
 /* Returns 0 or a positive errno. */
@@ -286,9 +285,9 @@ void verbs_end_probe(struct verbs_endpoint *endpoint);
 
 /* listen.c */
 int verbs_listen(struct provider *provider, struct sockaddr_storage *address,
-		 connect_request_handler *handler, void *owner, struct provider_listener **listener,
+		 connect_request_handler *handler, void *owner, struct provider_listener **result,
 		 struct fault *fault);
-void verbs_listener_free(struct provider_listener *listener);
+void verbs_listener_free(struct provider_listener *base);
 int verbs_accept(struct connect_request *request, const struct endpoint_config *config,
-		 struct endpoint **endpoint, struct fault *fault);
+		 struct endpoint **result, struct fault *fault);
 void verbs_reject(struct connect_request *request);
