@@ -73,7 +73,7 @@ static void tune(struct device *device, const struct volume_info *info)
 			    device->disk.node, strerror(-error));
 		return;
 	}
-	blockdev_tune(&device->disk, "max_sectors_kb", "%u", info->max_request_bytes / 1024);
+	blockdev_tune(&device->disk, "max_sectors_kb", "%u", wire_piece_limit(info) / 1024);
 	blockdev_tune(&device->disk, "read_ahead_kb", "%u", READ_AHEAD_KIB);
 	blockdev_tune(&device->disk, "scheduler", "none");
 }

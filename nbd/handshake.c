@@ -195,8 +195,7 @@ static void answer_info(struct handshake *handshake, struct reader *reader)
 	put_be32(data + 2, info->block_size);
 	put_be32(data + 6, MIN(preferred, 64 * KIB));
 	/* The protocol's floor. What the volume cannot take whole is served in pieces. */
-	put_be32(data + 10,
-		 (uint32_t)MIN(MAX(info->max_request_bytes, MIB), WIRE_PAYLOAD_BYTES_MAX));
+	put_be32(data + 10, (uint32_t)MAX(wire_piece_limit(info), MIB));
 	reply(handshake, REPLY_ACK, 0);
 	if (handshake->option == OPTION_GO)
 		expect(handshake, HANDSHAKE_AGREED, 0);

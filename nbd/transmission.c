@@ -243,7 +243,7 @@ static void set_limits(struct transmission *stream)
 	size_t share = volume_share->limit_bytes;
 	bool is_kernel = stream->config.is_kernel;
 
-	stream->piece_limit = stream->info->max_request_bytes;
+	stream->piece_limit = wire_piece_limit(stream->info);
 	stream->window_limit = (uint32_t)MIN(is_kernel ? KERNEL_WINDOW_BYTES : CLIENT_WINDOW_BYTES,
 					     stream->piece_limit);
 	if (!is_kernel)

@@ -70,6 +70,15 @@ struct wire_request {
 	uint16_t flags;
 };
 
+/*
+ * The longest request that is served whole. Every receive needs this much room in one run of pages,
+ * so it is no more than covers the kernel's default.
+ */
+static inline uint32_t wire_piece_limit(const struct volume_info *info)
+{
+	return (uint32_t)MIN(info->max_request_bytes, 2 * MIB);
+}
+
 uint16_t wire_export_flags(const struct volume_info *info);
 
 /* Returns false if these bytes are not a request, after which the stream means nothing. */
