@@ -8,8 +8,8 @@
 
 struct dialer_route {
 	struct sockaddr_storage peer;
-	bool has_source;
 	struct sockaddr_storage source;
+	bool has_source;
 	bool use_verbs;
 };
 
