@@ -198,32 +198,31 @@ const struct datamover_events connection_datamover_events = {
 	.closed = on_closed,
 };
 
-int connection_open(const struct connection_config *config, struct connection **opened,
+int connection_open(const struct connection_config *config, struct connection **connection,
 		    struct fault *fault)
 {
 	int error = login_check_settings(config->settings, fault);
 
 	if (error)
 		return error;
-	struct connection *connection =
-		calloc(1, sizeof(*connection) + config->depth * sizeof(connection->slots[0]));
-	if (!connection)
+	struct connection *made = calloc(1, sizeof(*made) + config->depth * sizeof(made->slots[0]));
+	if (!made)
 		return fault_out_of_memory(fault);
-	connection->config = *config;
-	connection->timer.expired = timer_expired;
-	connection->finish.run = finish_later;
-	connection->dialling.lookup.portal = config->portal;
-	connection->dialling.login_deadline_ns = SCHEDULER_NEVER;
-	credit_init(&connection->credit, config->depth);
+	made->config = *config;
+	made->timer.expired = timer_expired;
+	made->finish.run = finish_later;
+	made->dialling.lookup.portal = config->portal;
+	made->dialling.login_deadline_ns = SCHEDULER_NEVER;
+	credit_init(&made->credit, config->depth);
 	for (uint32_t slot = 0; slot < config->depth; slot++)
-		connection->slots[slot].itt = ISCSI_RESERVED_TAG;
+		made->slots[slot].itt = ISCSI_RESERVED_TAG;
 
-	error = connection_look_up(connection, fault);
+	error = connection_look_up(made, fault);
 	if (error) {
-		free(connection);
+		free(made);
 		return error;
 	}
-	*opened = connection;
+	*connection = made;
 	return 0;
 }
 

@@ -146,7 +146,7 @@ static const struct {
 static void act_as_told(struct answer *answer)
 {
 	const char *path = getenv("MISBEHAVIOUR");
-	FILE *file = fopen(path, "re");
+	FILE *file = path ? fopen(path, "re") : NULL;
 	char name[32] = "", once[8];
 
 	if (file && fscanf(file, "%31s %7s", name, once) == 2)

@@ -25,6 +25,7 @@ tgtd_is_ready() {
 }
 
 # tgtd_stop [PID]   tgtd ignores SIGTERM while it has targets
+# shellcheck disable=SC2120 # the argument is optional
 tgtd_stop() {
 	local pid=${1:-$TGT_PID}
 	[[ $(jobs -p) =~ (^|[[:space:]])$pid($|[[:space:]]) ]] || return 0
@@ -34,6 +35,7 @@ tgtd_stop() {
 
 # tgtd_start [PORT]   target 1 is $TGT_IQN, open to all and with no disk yet. Give $TGT_PORT after
 # tgtd_stop to bring it back. Sets TGT_PORT, TGT_PID, TGT_SOCKET and TGT_URL, which has no LUN.
+# shellcheck disable=SC2120 # the argument is optional
 tgtd_start() {
 	command -v tgtd > /dev/null || skip "tgtd is not installed"
 	TGT_PORT=${1:-$(free_port)}
