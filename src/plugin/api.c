@@ -183,7 +183,7 @@ static json_t *follow(const struct route *route, struct volume_call *call, json_
 {
 	json_t *reply = NULL;
 
-	if (route->has_name && read_call(request, call, fault))
+	if ((route->has_name || route->change) && read_call(request, call, fault))
 		return NULL;
 	if (!route->change || !run_in_turn(call, route->change, fault)) {
 		fault->kind = FAULT_NONE;

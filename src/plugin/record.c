@@ -32,6 +32,7 @@ static int unpack(json_t *root, const char *path, struct record *record, struct 
 	record->options = json_incref(json_object_get(root, "options"));
 	record->users = json_incref(json_object_get(root, "users"));
 	record->disk = json_incref(json_object_get(root, "disk"));
+	record->attached = json_is_true(json_object_get(root, "attached"));
 	if (version != VERSION || !json_is_object(record->options) ||
 	    !json_is_object(record->users) || (record->disk && !json_is_string(record->disk)))
 		return fault_set(fault, FAULT_IO,
@@ -74,8 +75,9 @@ void record_release(struct record *record)
 int record_save(const struct directories *directories, const struct record *record,
 		struct fault *fault)
 {
-	json_t *root = json_pack("{si sO sO sO*}", "version", VERSION, "options", record->options,
-				 "users", record->users, "disk", record->disk);
+	json_t *root = json_pack("{si sO sO sO* sb}", "version", VERSION, "options",
+				 record->options, "users", record->users, "disk", record->disk,
+				 "attached", record->attached);
 	char path[PATH_MAX], *text = json_dumps(root, JSON_INDENT(2));
 	int error;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 
 #include "config/directories.h"
 #include "input/name.h"
@@ -11,6 +12,8 @@ struct record {
 	json_t *options; /* an object of strings, as the engine gave them */
 	json_t *users;	 /* an object whose keys are the engines' mount IDs */
 	json_t *disk;	 /* its identity, once it has been mounted; else NULL */
+	/* We may have it attached. Otherwise an attachment of its name is someone else's. */
+	bool attached;
 };
 
 /* FAULT_NOT_FOUND if there is no such volume. @name has been checked. Release even on an error. */

@@ -178,14 +178,38 @@ static int mount_device(const struct volume_call *call, const struct record *rec
 	return error ? error : set_access(settings, directory, fault);
 }
 
-static int take_down(const struct volume_call *call, const struct record *record,
-		     struct fault *fault)
+static int note_attached(const struct volume_call *call, struct record *record, bool attached,
+			 struct fault *fault)
+{
+	record->attached = attached;
+	return record_save(call->directories, record, fault);
+}
+
+static int take_down(const struct volume_call *call, struct record *record, struct fault *fault)
 {
 	char directory[PATH_MAX];
 	int error = filesystem_unmount(
 		plugin_volume_directory(call->directories, call->name, directory), fault);
 
-	return error ? error : detach(attachment_name(record), fault);
+	if (error || !record->attached)
+		return error;
+	error = detach(attachment_name(record), fault);
+	return error ? error : note_attached(call, record, false, fault);
+}
+
+/* Noted first, so that a crash in between leaves nothing attached and forgotten. */
+static int attach_noted(const struct volume_call *call, struct record *record,
+			const struct attach_options *options, json_t **volume, struct fault *fault)
+{
+	bool was_attached = record->attached;
+	int error = note_attached(call, record, true, fault);
+	struct fault ignored;
+
+	if (!error)
+		error = attach(options, volume, fault);
+	if (error)
+		note_attached(call, record, was_attached, &ignored);
+	return error;
 }
 
 /* Leaves nothing mounted or attached on an error. */
@@ -202,7 +226,7 @@ static int bring_up(const struct volume_call *call, struct record *record, struc
 		text_copy(settings.attach.identity, sizeof(settings.attach.identity),
 			  json_string_value(record->disk));
 	if (!error)
-		error = attach(&settings.attach, &volume, fault);
+		error = attach_noted(call, record, &settings.attach, &volume, fault);
 	if (!error)
 		error = mount_device(call, record, &settings, text_at(volume, "path"), fault);
 	if (!error && !record->disk)

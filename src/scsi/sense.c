@@ -91,6 +91,10 @@ void scsi_sense_encode(struct scsi_sense sense, uint8_t data[SCSI_FIXED_SENSE_BY
 	data[2] = sense.key;
 	data[7] = SCSI_FIXED_SENSE_BYTES - 8;
 	put_be16(data + 12, sense.code);
+	if (sense.has_information && sense.information <= UINT32_MAX) {
+		data[0] |= 0x80;
+		put_be32(data + 3, (uint32_t)sense.information);
+	}
 }
 
 static const char *status_words(const struct scsi_result *result)

@@ -2,7 +2,6 @@
 #include "client.h"
 
 #define SENSE_LENGTH_BYTES 2U
-#define ASC_INVALID_FIELD_IN_COMMAND_UNIT 0x0e03
 
 static uint32_t expected_bytes(const struct task *task)
 {
@@ -40,7 +39,7 @@ static void respond(struct task *task)
 		task->placed_bytes = MIN(moved, expected_bytes(task));
 	if (request->status == SCSI_CHECK_CONDITION) {
 		put_be16(reply + ISCSI_BHS_BYTES, SCSI_FIXED_SENSE_BYTES);
-		request_encode_sense(request, reply + ISCSI_BHS_BYTES + SENSE_LENGTH_BYTES);
+		scsi_sense_encode(request->sense, reply + ISCSI_BHS_BYTES + SENSE_LENGTH_BYTES);
 		task->inline_bytes = SENSE_LENGTH_BYTES + SCSI_FIXED_SENSE_BYTES;
 	}
 	task_reply(task);

@@ -84,11 +84,11 @@ static size_t limits_page(const struct unit *unit, uint8_t *page)
 	page[4] = WRITE_SAME_NEEDS_A_COUNT;
 	put_be16(page + 6, (uint16_t)physical);
 	put_be32(page + 8, TRANSFER_BYTES_MAX / unit->block_size);
-	put_be32(page + 20, (uint32_t)(RANGE_BYTES_MAX / unit->block_size));
+	put_be32(page + 20, (uint32_t)(UNMAP_BYTES_MAX / unit->block_size));
 	put_be32(page + 24, UNMAP_DESCRIPTORS_MAX);
 	put_be32(page + 28, physical);
 	page[32] = ALIGNMENT_VALID;
-	put_be64(page + 36, RANGE_BYTES_MAX / unit->block_size);
+	put_be64(page + 36, WRITE_SAME_BLOCKS_MAX);
 	return FIXED_PAGE_BYTES;
 }
 

@@ -39,9 +39,10 @@ static void run_chain(struct loop_message *message)
 {
 	struct lane_job *first = container_of(message, struct lane_job, message);
 
-	for (struct lane_job *job = first; job; job = job->next)
-		job->run(job);
 	message->run = finish_chain;
+	first->run(first);
+	for (struct lane_job *job = first->next; job; job = job->next)
+		job->run(job);
 	loop_post(first->lane->lanes->loop, message);
 }
 

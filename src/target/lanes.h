@@ -15,7 +15,7 @@ struct lane_job {
 	struct loop_message message;
 };
 
-int lanes_new(struct loop *loop, struct lanes **lanes);
+int lanes_new(struct loop *loop, struct lanes **result);
 /* No job is outstanding. */
 void lanes_free(struct lanes *lanes);
 

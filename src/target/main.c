@@ -137,12 +137,14 @@ static int print_urls(struct program *program)
 	return 0;
 }
 
-static int start(struct program *program)
+static int start(struct program *program, const sigset_t *awaited)
 {
 	int error = open_units(program);
 
 	if (error)
 		return error;
+	/* Not before, so that a signal can cut short the protecting of a large image. */
+	pthread_sigmask(SIG_BLOCK, awaited, NULL);
 	error = log_start_writer(LOG_STYLE_TERMINAL);
 	if (!error)
 		error = worker_new("target", &program->worker);
@@ -244,8 +246,7 @@ static void serve(struct program *program)
 	sigaddset(&awaited, SIGHUP);
 	sigaddset(&awaited, SIGINT);
 	sigaddset(&awaited, SIGTERM);
-	pthread_sigmask(SIG_BLOCK, &awaited, NULL);
-	if (!start(program)) {
+	if (!start(program, &awaited)) {
 		program->fault.kind = FAULT_NONE;
 		while (!sigwait(&awaited, &signal_number) && signal_number == SIGHUP)
 			measure_units(program);

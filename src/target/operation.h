@@ -8,8 +8,9 @@
 #define ANSWER_BYTES_MAX 1024U
 
 #define UNMAP_DESCRIPTORS_MAX 255U
-/* Of UNMAP and WRITE SAME, which must end well within an initiator's timeout. */
-#define RANGE_BYTES_MAX (512 * MIB)
+#define UNMAP_BYTES_MAX (512 * MIB)
+/* Fewer, since each block may have to be written, well within an initiator's timeout. */
+#define WRITE_SAME_BLOCKS_MAX 32768U
 /* What filesystems allocate in, so what is worth aligning to. */
 #define PHYSICAL_BLOCK_BYTES 4096U
 

@@ -6,6 +6,7 @@
 #define LIST_HEADER_BYTES 8U
 #define DESCRIPTOR_BYTES 16U
 #define EXTENTS_MAX 1024U
+#define FLAG_NO_DATA 0x01 /* the block to repeat is zeros, and is not sent */
 
 static int zero_blocks(struct unit *unit, uint64_t lba, uint32_t blocks, bool deallocate)
 {
@@ -21,8 +22,10 @@ bool write_same_decode(struct request *request)
 
 	if (!protect_field_decode(request) || !range_decode(request))
 		return false;
-	if (!request->blocks || request->blocks * size > RANGE_BYTES_MAX)
+	if (!request->blocks || request->blocks > WRITE_SAME_BLOCKS_MAX)
 		return request_refuse_cdb(request);
+	if (request->cdb[1] & FLAG_NO_DATA)
+		return !request->with_tuples || request_refuse_cdb(request);
 	request->direction = SCSI_TO_TARGET;
 	request->transfer_bytes = size + (request->with_tuples ? PROTECTION_BYTES : 0);
 	request->buffer_bytes = request->transfer_bytes;
@@ -39,7 +42,7 @@ void write_same_run(struct request *request)
 	if (request->with_tuples &&
 	    !request_check_tuple(request, block, request->lba, block + size))
 		return;
-	if (!block[0] && !memcmp(block, block + 1, size - 1)) {
+	if (!request->transfer_bytes || (!block[0] && !memcmp(block, block + 1, size - 1))) {
 		error = zero_blocks(unit, request->lba, blocks, request->cdb[1] & SCSI_FLAG_UNMAP);
 	} else {
 		error = store_fill(&unit->data, block, size, request->lba * size,
@@ -90,7 +93,7 @@ static bool unmap_is_valid(struct request *request)
 		total += blocks;
 	}
 	if (unmap_count(request) > UNMAP_DESCRIPTORS_MAX ||
-	    total * unit->block_size > RANGE_BYTES_MAX)
+	    total * unit->block_size > UNMAP_BYTES_MAX)
 		return request_fail(request, SENSE_ILLEGAL_REQUEST,
 				    ASC_INVALID_FIELD_IN_PARAMETERS);
 	return true;

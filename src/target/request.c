@@ -3,10 +3,8 @@
 #include "scsi/codes.h"
 
 #define ACTION_REPORT_OPCODES 0x0c
-#define ACTION_READ_FULL_STATUS 3
 #define TIMEOUTS_BYTES 12U
 #define REPORT_WANTS_TIMEOUTS 0x80U
-#define SENSE_INFORMATION_VALID 0x80U
 
 static bool request_sense_decode(struct request *request);
 static enum request_step request_sense_start(struct request *request);
@@ -41,7 +39,7 @@ static const struct operation operations[] = {
 	{ { SCSI_SYNCHRONIZE_CACHE_10, 0x06, ANY4, GROUP, ANY2 }, FLUSHING },
 	{ { SCSI_SYNCHRONIZE_CACHE_16, 0x06, ANY8, ANY4, GROUP }, FLUSHING },
 	{ { SCSI_WRITE_SAME_10, 0xe8, ANY4, GROUP, ANY2 }, REPEATING },
-	{ { SCSI_WRITE_SAME_16, 0xe8, ANY8, ANY4, GROUP }, REPEATING },
+	{ { SCSI_WRITE_SAME_16, 0xe9, ANY8, ANY4, GROUP }, REPEATING },
 	{ { SCSI_UNMAP, [6] = GROUP, ANY2 },
 	  .class = CLASS_WRITES,
 	  unmap_decode,
@@ -90,7 +88,7 @@ static const struct operation operations[] = {
 	{ RESERVE_IN(SCSI_RESERVE_READ_KEYS) },
 	{ RESERVE_IN(SCSI_RESERVE_READ_RESERVATION) },
 	{ RESERVE_IN(SCSI_RESERVE_REPORT_CAPABILITIES) },
-	{ RESERVE_IN(ACTION_READ_FULL_STATUS) },
+	{ RESERVE_IN(SCSI_RESERVE_READ_FULL_STATUS) },
 	{ RESERVE_OUT(SCSI_RESERVE_REGISTER) },
 	{ RESERVE_OUT(SCSI_RESERVE_RESERVE) },
 	{ RESERVE_OUT(SCSI_RESERVE_RELEASE) },
@@ -142,15 +140,6 @@ bool request_conflict(struct request *request)
 {
 	request->status = SCSI_RESERVATION_CONFLICT;
 	return false;
-}
-
-void request_encode_sense(const struct request *request, uint8_t data[SCSI_FIXED_SENSE_BYTES])
-{
-	scsi_sense_encode(request->sense, data);
-	if (request->names_block && request->lba <= UINT32_MAX) {
-		data[0] |= SENSE_INFORMATION_VALID;
-		put_be32(data + 3, (uint32_t)request->lba);
-	}
 }
 
 bool request_expect_answer(struct request *request, uint32_t allocation, uint32_t longest)
@@ -335,14 +324,14 @@ static size_t report_all_opcodes(uint8_t *answer, bool timeouts)
 
 static size_t report_one_opcode(uint8_t *answer, const struct operation *operation, bool timeouts)
 {
-	enum { NOT_SUPPORTED = 1, SUPPORTED = 3 };
+	enum { NOT_SUPPORTED = 1, SUPPORTED = 3, HAS_TIMEOUTS = 0x80 };
 	unsigned int bytes = operation ? cdb_bytes(operation->usage[0]) : 0;
 
 	if (!operation) {
 		answer[1] = NOT_SUPPORTED;
 		return 4;
 	}
-	answer[1] = (uint8_t)(timeouts << 7 | SUPPORTED);
+	answer[1] = timeouts ? HAS_TIMEOUTS | SUPPORTED : SUPPORTED;
 	answer[3] = (uint8_t)bytes;
 	memcpy(answer + 4, operation->usage, bytes);
 	return 4 + bytes + (timeouts ? put_timeouts(answer + 4 + bytes) : 0);

@@ -59,7 +59,6 @@ struct request {
 
 	uint8_t status;
 	struct scsi_sense sense;
-	bool names_block; /* the sense is about @lba */
 
 	const struct operation *operation;
 	uint64_t lba;
@@ -83,7 +82,6 @@ void request_run(struct request *request);
 
 /* Ends a request in CHECK CONDITION. Returns false. */
 bool request_fail(struct request *request, enum scsi_sense_key key, enum scsi_sense_code code);
-void request_encode_sense(const struct request *request, uint8_t data[SCSI_FIXED_SENSE_BYTES]);
 
 /* NULL if there is none. */
 struct unit *device_find_unit(const struct device *device, const uint8_t lun[SCSI_LUN_BYTES]);

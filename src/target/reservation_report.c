@@ -10,7 +10,7 @@
 
 bool reserve_in_decode(struct request *request)
 {
-	uint32_t each = request->cdb[1] > SCSI_RESERVE_REPORT_CAPABILITIES
+	uint32_t each = request->cdb[1] == SCSI_RESERVE_READ_FULL_STATUS
 				? STATUS_BYTES + TRANSPORT_ID_BYTES_MAX
 				: 8;
 

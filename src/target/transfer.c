@@ -89,9 +89,10 @@ bool request_check_tuple(struct request *request, const uint8_t *block, uint64_t
 			  ? "as it arrived, and was not written"
 			  : "on disk; writing it again mends it. If another program changed the "
 			    "image, remove its " TUPLES_SUFFIX " file and restart");
-	request->lba = lba;
-	request->names_block = true;
-	return request_fail(request, SENSE_ABORTED_COMMAND, code);
+	request_fail(request, SENSE_ABORTED_COMMAND, code);
+	request->sense.has_information = true;
+	request->sense.information = lba;
+	return false;
 }
 
 enum request_step read_start(struct request *request)

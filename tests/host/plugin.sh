@@ -2,7 +2,9 @@
 # The volume plugin's protocol, options and saved volumes. Mounting is tested in the lab.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lib/suite.sh"
+. "$(dirname "$0")/../lib/daemon.sh"
 . "$(dirname "$0")/../lib/plugin.sh"
+. "$(dirname "$0")/../lib/target.sh"
 
 # Nothing here mounts, so nothing connects to it.
 URL=iser://127.0.0.1:1/iqn.2026-12.example.test:store/1
@@ -72,7 +74,8 @@ test_malformed_and_oversized_requests_are_refused() {
 test_a_file_of_version_1_opens_and_others_are_explained() {
 	mkdir -p state/plugin
 	cat > state/plugin/old.json <<- EOF
-		{"version": 1, "options": {"url": "$URL", "fs": "ext4"}, "users": {"a1": true}, "disk": "S1"}
+		{"version": 1, "options": {"url": "$URL", "fs": "ext4"}, "users": {"a1": true},
+		 "disk": "S1", "attached": false}
 	EOF
 	echo '{"version": 2}' > state/plugin/new.json
 	echo '{"vers' > state/plugin/torn.json
@@ -81,6 +84,18 @@ test_a_file_of_version_1_opens_and_others_are_explained() {
 	assert_match "$(plugin_call Get '{"Name":"old"}')" "\"url\":\"$URL\".* 200$"
 	plugin_refuses 'later release' Get '{"Name":"new"}'
 	plugin_refuses 'torn.json is damaged' Create "$(volume_request torn url=$URL)"
+}
+
+test_an_attachment_that_shares_a_volumes_name_is_left_alone() {
+	target_start disk.img other.img --size 1M
+	daemon_use
+	plugin_start
+	iser-attach "$TARGET_URL" --name pg --socket pg.sock 3>&-
+	plugin_accepts Create "$(volume_request pg "url=${TARGET_URLS[1]}")"
+	plugin_refuses 'pg' Mount '{"Name":"pg","ID":"a"}'
+	plugin_accepts Unmount '{"Name":"pg","ID":"a"}'
+	plugin_accepts Remove '{"Name":"pg"}'
+	volume_is pg up
 }
 
 run_tests "$@"

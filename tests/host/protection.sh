@@ -53,7 +53,7 @@ test_without_protection_a_flipped_bit_goes_unseen() {
 test_a_write_damaged_in_flight_is_retried_and_then_fails() {
 	serve
 	relay up "$(marker)" 100
-	assert_exit 1 'does not match its checksum' store "$URL" --protection
+	assert_exit 1 'block 265.*does not match its checksum' store "$URL" --protection
 	assert_equal "$(wc -l < flips)" 2
 	assert_disk_is_blank
 	grep -q 'block 265 fails its guard check as it arrived' "$TARGET_LOG"
@@ -91,7 +91,7 @@ test_a_bit_flipped_on_disk_is_caught_after_a_restart() {
 	target_stop
 	printf i | dd of=disk.img bs=1 seek=$((131072 + 5000)) conv=notrunc status=none
 	target_start disk.img
-	assert_exit 1 'does not match its checksum' load "$TARGET_URL" --protection
+	assert_exit 1 'block 265.*does not match its checksum' load "$TARGET_URL" --protection
 	assert_exit 1 'does not match its checksum' load "$TARGET_URL"
 	grep -q 'block 265 fails its guard check on disk' "$TARGET_LOG"
 	store "$TARGET_URL" --protection
@@ -105,7 +105,7 @@ test_a_block_that_the_disk_misplaced_is_caught() {
 	dd if=disk.img of=disk.img skip=256 seek=257 count=1 conv=notrunc status=none
 	dd if=disk.img.protection of=disk.img.protection bs=8 skip=$((512 + 256)) seek=$((512 + 257)) \
 		count=1 conv=notrunc status=none
-	assert_exit 1 'belongs at another address' load "$TARGET_URL" --protection
+	assert_exit 1 'block 257.*belongs at another address' load "$TARGET_URL" --protection
 	grep -q 'block 257 fails its reference tag check on disk' "$TARGET_LOG"
 }
 

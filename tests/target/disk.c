@@ -141,6 +141,9 @@ Test(disk, unmapped_blocks_are_zeros_and_whole_pages_become_holes)
 						 1 }),
 				 72);
 		cr_assert_eq(unmap(lun, 0x3fff, 2), 0x052100);
+		cr_assert_eq(peer_run(peer, lun, CDB(0x93, 0x01, [13] = 1), NO_DATA, NULL, 0), 0);
+		cr_assert_eq(in(lun, CDB(0x28, [8] = 2), 1024), 0);
+		cr_assert(data[511] == 0 && data[512] == 7);
 	}
 }
 
