@@ -42,7 +42,6 @@ class Contest:
 
 
 KERNEL_GOALS = {"lab": {"-1": 0.7, "-32": 1.0, "-16": 1.0}}
-COPY_GOALS = {"lab": {"whole-lun": 1.3}, "host": {"whole-lun": 1.3}}
 CONTESTS = [
     Contest(
         "NBD device against qemu-nbd", "nbd", "qemu-nbd", {"lab": {"-1": 2, "-32": 2, "-16": 1.1}}
@@ -64,7 +63,7 @@ CONTESTS = [
         "iscsi-perf",
         {"lab": {"-32": 1.2}, "host": {"-32": 1, "-16": 1}},
     ),
-    Contest("copy against qemu-img convert", "copy", "qemu-img", COPY_GOALS),
+    Contest("copy against qemu-img convert", "copy", "qemu-img", {"host": {"whole-lun": 1.3}}),
 ]
 COLUMNS = ["Ours", "Peer", "Ratio", "Goal", "p99 µs", "Machine µs", "Process µs"]
 

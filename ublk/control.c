@@ -10,25 +10,22 @@
 #include <unistd.h>
 
 #include "base/program.h"
+#include "blockdev/ublk_driver.h"
 
 #define CONTROL_NODE "/dev/ublk-control"
 #define CONTROL_UPDATE_SIZE 0x15
 
-/* Unlike NBD's, this driver is not loaded by asking for it. */
-static void load_driver(void)
+void ublk_driver_load(void)
 {
 	char *arguments[] = { "/sbin/modprobe", "--quiet", "ublk_drv", NULL };
 	char complaint[FAULT_TEXT_SIZE];
 
-	if (geteuid() == 0)
+	if (geteuid() == 0 && access(CONTROL_NODE, F_OK))
 		program_run(arguments, complaint);
 }
 
 int ublk_control_open(struct fault *fault)
 {
-	if (access(CONTROL_NODE, F_OK))
-		load_driver();
-
 	int fd = open(CONTROL_NODE, O_RDWR | O_CLOEXEC);
 
 	if (fd >= 0)

@@ -10,7 +10,7 @@
 /* A feature since Linux 6.16, which older kernels clear. */
 #define CONTROL_CAN_RESIZE (1ULL << 10)
 
-/* Loads the driver if need be. Returns a descriptor for the calls below. */
+/* Returns a descriptor for the calls below. */
 int ublk_control_open(struct fault *fault);
 
 /* The kernel fills in the number, and lowers what it cannot give. */

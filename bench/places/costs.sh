@@ -38,9 +38,22 @@ $(((kib - base_kib) / (count - 1))) KiB for each after the first"
 	done
 }
 
+# Our own code, from the volume down to iSER, over a provider that completes at once.
+measure_core() {
+	local build=$SOURCE/build/bench pattern figures
+	if [[ ! -d $build ]]; then
+		meson setup "$build" "$SOURCE" --buildtype release -Dtests=true > /dev/null
+	fi
+	ninja -C "$build" tests/simulation/bench-core > /dev/null
+	"$build/tests/simulation/bench-core" | while read -r pattern figures; do
+		note "4 KiB $pattern over a provider that completes at once" "$figures"
+	done
+}
+
 measure_costs() {
 	ulimit -n "$(ulimit -Hn)"
 	note_machine
+	measure_core
 	measure_scaling
 	target_start one.img --size 256M
 	attach_ours socket "$TARGET_URL" --socket "$WORK/ours.sock"

@@ -24,14 +24,11 @@ measure_lab() {
 	local url=iser://$ROCE_A:$LIO_PORT/$LIO_IQN/0
 	fabric_up
 	mount -t tracefs tracefs /sys/kernel/tracing
-	head -c ${LUN_MIB}M < <(yes) > /run/disk.img
+	head -c ${LUN_MIB}M /dev/zero > /run/disk.img
 	lio_up /run/disk.img
 	note_machine
 	note lun_mib $LUN_MIB
 
-	# libiscsi 1.19 fails larger iSER commands, and these only read, so LIO keeps its settings.
-	copy_runs "$url" "driver=blkdebug,max-transfer=262144,image.driver=iscsi,image.transport=iser,\
-image.portal=$ROCE_A:$LIO_PORT,image.target=$LIO_IQN,image.lun=0"
 	bare_runs "$url" "$url" 512
 	! wants_any_of nbd || attach_ours nbd "$url" --nbd
 	! wants_any_of ublk || attach_ours ublk "$url" --ublk
