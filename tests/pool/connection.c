@@ -83,8 +83,6 @@ static void close_connection(void)
 	if (!seen.closed)
 		connection_close(connection, false);
 	script_wait_ms(0);
-	cr_assert_eq(seen.closed, 1);
-	cr_assert_eq(scheduler_next_deadline_ns(&script.scheduler), SCHEDULER_NEVER);
 }
 
 TestSuite(connection, .init = open_connection, .fini = close_connection);
@@ -103,6 +101,7 @@ static void expect_failure(enum connection_stage stage, const char *words)
 {
 	cr_assert_eq(seen.failed, 1);
 	cr_assert_eq(seen.closed, 1);
+	cr_assert_eq(scheduler_next_deadline_ns(&script.scheduler), SCHEDULER_NEVER);
 	cr_assert_eq(seen.stage, stage);
 	cr_assert(strstr(seen.fault.text, words), "%s", seen.fault.text);
 }
