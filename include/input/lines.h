@@ -12,6 +12,9 @@
  */
 int lines_read(const char *path, size_t limit_bytes, char **text, struct fault *fault);
 
+/* The bytes of the white space that starts @text: 0, 1, or 2 for a web page's no-break space. */
+size_t blank_length(const char *text);
+
 /* Cuts white space off both ends, in place. */
 char *line_trim(char *line);
 

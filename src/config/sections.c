@@ -253,7 +253,7 @@ static int read_version(struct reader *reader, const config_setting_t *setting)
 {
 	if (strcmp(text_of(setting), "1") != 0)
 		return refuse(reader, setting,
-			      "this release reads version 1 only; install a later one");
+			      "it must be 1; a file from a later release needs that release");
 	return 0;
 }
 

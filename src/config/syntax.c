@@ -50,6 +50,12 @@ static void take_line_end(struct rewriter *rewriter)
 	copy(rewriter, 1);
 }
 
+static void take_blank(struct rewriter *rewriter)
+{
+	rewriter->from += blank_length(rewriter->from);
+	*rewriter->to++ = ' ';
+}
+
 /* An opening inside a comment shows that the end belongs to a later one. A glob is no opening. */
 static bool opens_comment(const char *at, const char *end)
 {
@@ -172,8 +178,8 @@ static const char *rewrite(struct rewriter *rewriter)
 	while (*rewriter->from && !problem) {
 		if (*rewriter->from == '\n')
 			take_line_end(rewriter);
-		else if (*rewriter->from == ' ' || *rewriter->from == '\t')
-			copy(rewriter, 1);
+		else if (blank_length(rewriter->from))
+			take_blank(rewriter);
 		else if (*rewriter->from == '#' || strncmp(rewriter->from, "//", 2) == 0)
 			rewriter->from = strchr(rewriter->from, '\n');
 		else if (strncmp(rewriter->from, "/*", 2) == 0)

@@ -8,6 +8,7 @@
 #include "base/file.h"
 
 #define BOM "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 static void copy_lines(char *to, const char *from)
 {
@@ -48,12 +49,26 @@ int lines_read(const char *path, size_t limit_bytes, char **text, struct fault *
 	return error;
 }
 
+size_t blank_length(const char *text)
+{
+	if (strncmp(text, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0)
+		return strlen(NO_BREAK_SPACE);
+	return isspace((unsigned char)*text) ? 1 : 0;
+}
+
 char *line_trim(char *line)
 {
-	while (isspace((unsigned char)*line))
-		line++;
-	for (size_t length = strlen(line); length && isspace((unsigned char)line[length - 1]);)
-		line[--length] = '\0';
+	while (blank_length(line))
+		line += blank_length(line);
+	char *end = line;
+
+	for (char *at = line; *at;) {
+		if (blank_length(at))
+			at += blank_length(at);
+		else
+			end = ++at;
+	}
+	*end = '\0';
 	return line;
 }
 

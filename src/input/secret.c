@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistr.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "input/lines.h"
 
@@ -38,5 +39,10 @@ int secret_read(const char *path, char secret[CHAP_TEXT_SIZE], struct fault *fau
 
 	explicit_bzero(text, strlen(text));
 	free(text);
+	if (!problem && (blank_length(secret) || blank_length(secret + strlen(secret) - 1)))
+		log_warning(NULL,
+			    "the secret in %s starts or ends with white space, which counts as "
+			    "part of it",
+			    path);
 	return problem ? fault_set(fault, FAULT_USAGE, "the secret file %s %s", path, problem) : 0;
 }

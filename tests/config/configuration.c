@@ -40,7 +40,8 @@ Test(configuration, what_libconfig_would_misread_or_reject_is_read_as_meant)
 		"iser-attach.conf",
 		"\xef\xbb\xbf# conf.d/*.conf\r\n/* see conf.d/*.conf */ volumes = ( {\r"
 		"url = \"" URL "\"; // \" is harmless here\r\n"
-		"mode = 0660; owner = 3221225472; group = 4000000000L; no-path-timeout = 90s;\r\n"
+		"mode\xc2\xa0= 0660; owner = 3221225472; group = 4000000000L; no-path-timeout = "
+		"90s;\r\n"
 		"ping-timeout = 1.5; portal = [ 192.0.2.3, \"b\", ]; chap-user = \"/*#\\\"\"; "
 		"chap-secret = 007 }, )\r\n"
 		"# no line end");
@@ -93,7 +94,7 @@ Test(configuration, an_error_names_the_file_line_and_key)
 		{ "a = ((((((((((1))))))))));", "nested too deeply" },
 		{ "@include \"conf.d/*\"", ":1: @include is not supported" },
 		{ "defaults = { queues = ; };", ":1: defaults: syntax error" },
-		{ "version = 2;", ":1: version: this release reads version 1" },
+		{ "version = 2;", ":1: version: it must be 1" },
 		{ "connections = 2;", ":1: connections: this is an attach option" },
 		{ "defaults = { name = \"a\"; };", "name: this belongs to one volume" },
 		{ "volumes = ( { preempt = true; } );", "preempt: this would be done again" },
@@ -128,4 +129,36 @@ Test(configuration, a_broken_link_or_a_pipe_is_an_error)
 	cr_expect_lt(configuration_load(&directories, &configuration, &fault), 0);
 	cr_assert(unlink("iser-attach.conf") == 0 && mkfifo("iser-attach.conf", 0600) == 0);
 	cr_expect_lt(configuration_load(&directories, &configuration, &fault), 0);
+}
+
+/* The sanitizers are half of this test. */
+Test(configuration, a_damaged_file_is_read_or_gets_an_error_with_its_line)
+{
+	static const char whole[] =
+		"version = 1; /* a */ defaults = { mode = 0660; portal = [ \"a\", \"b\" ]; }; # b\n"
+		"volumes = ( { url = \"" URL "\"; read-only = true; } );\n";
+	static const char damage[] = "\"\\/*#{}()[],;=:@\n 1.-Lx\xc2\xff";
+	struct scheduler random;
+	unsigned int refused = 0;
+
+	scheduler_init(&random, 0, 1);
+	for (int round = 0; round < 1000; round++) {
+		struct configuration *configuration;
+		char text[sizeof(whole)];
+
+		memcpy(text, whole, sizeof(whole));
+		for (int i = 0; i <= round % 3; i++)
+			text[scheduler_random(&random) % (sizeof(whole) - 1)] =
+				damage[scheduler_random(&random) % (sizeof(damage) - 1)];
+		scratch_write("iser-attach.conf", text);
+		if (configuration_load(&directories, &configuration, &fault) == 0) {
+			configuration_free(configuration);
+			continue;
+		}
+		const char *place = strstr(fault.text, "iser-attach.conf:");
+
+		cr_assert(place && strtol(strchr(place, ':') + 1, NULL, 10) > 0, "%s", fault.text);
+		refused++;
+	}
+	cr_expect(refused > 500 && refused < 1000);
 }

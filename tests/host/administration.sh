@@ -71,7 +71,7 @@ test_doctor_names_the_first_layer_that_fails() {
 }
 
 test_doctor_knows_a_port_that_speaks_only_tcp() {
-	tgtd_start
+	tgtd_start "$(free_port)"
 	tgtd_add_disk disk.img 1M
 	assert_exit 3 "fail +connection +the port speaks iSCSI over TCP, but not iSER.*use $TGT_URL/1" \
 		timeout 30 iser-attach doctor "${TGT_URL/iscsi/iser}/1" --rdma soft
@@ -93,7 +93,7 @@ test_import_makes_volumes_of_disks_and_paths_of_portals() {
 		--allow $ME --chap-user db --chap-secret-file secret
 	daemon_use
 	local settings=('node.startup = automatic' 'node.session.auth.authmethod = CHAP' 'node.session.auth.username = db'
-		'node.session.auth.password = a secret #1' 'node.session.auth.chap_algs = SHA256' 'node.session.nr_sessions = 2'
+		'node.session.auth.password = a secret #1' 'node.session.auth.chap_algs = SHA256' 'node.session.nr_sessions = 2 # by hand'
 		'node.session.timeo.replacement_timeout = -1' 'node.conn[0].timeo.noop_out_timeout = 7'
 		'node.session.cmds_max = 1024' 'node.session.queue_depth = 128' 'iface.vlan_id = 5')
 	write_record "$name/127.0.0.1,$port,1/default" $name 127.0.0.1 "$port" tcp
@@ -116,7 +116,7 @@ test_import_makes_volumes_of_disks_and_paths_of_portals() {
 }
 
 test_import_goes_on_past_a_record_that_it_cannot_use() {
-	tgtd_start
+	tgtd_start "$(free_port)"
 	tgtd_add_disk disk.img 1M
 	write_record a/x iqn.a:masked 127.0.0.1 1 tcp 'node.session.auth.username = u' 'node.session.auth.password = ********'
 	write_record b/x iqn.b:down ::1 "$(free_port)" tcp

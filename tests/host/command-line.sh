@@ -76,7 +76,7 @@ has_no_connection() { # PORT
 }
 
 test_a_name_in_other_capitals_is_offered() {
-	tgtd_start
+	tgtd_start "$(free_port)"
 	tgtd_add_disk disk.img 1M
 	daemon_use
 	assert_exit 6 "only in capitals; use $TGT_URL/1\$" iser-attach "${TGT_URL/:tgt/:TGT}/1" --socket nbd.sock
@@ -98,7 +98,8 @@ test_discover_prints_urls_that_attach() {
 test_a_secret_comes_from_the_url_a_pipe_or_the_environment() {
 	echo 'a@b/c%d:secret' > secret
 	target_start disk.img --size 1M --chap-user db --chap-secret-file secret
-	local with_user=${TARGET_URL/\/\//\/\/db@} with_secret="iser://db%$(< secret)@${TARGET_URL#*//}"
+	local with_user=${TARGET_URL/\/\//\/\/db@} with_secret
+	with_secret="iser://db%$(< secret)@${TARGET_URL#*//}"
 	LIBISCSI_CHAP_PASSWORD=wrong iser-attach cat "$with_secret" | cmp - disk.img
 	LIBISCSI_CHAP_PASSWORD=$(< secret) iser-attach cat "$with_user" | cmp - disk.img
 	LIBISCSI_CHAP_USERNAME=db iser-attach cat "$TARGET_URL" --chap-secret-file <(cat secret) | cmp - disk.img

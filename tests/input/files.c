@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/list.h"
+#include "base/log.h"
 #include "input/initiator.h"
 #include "input/secret.h"
 #include "tests/lib/scratch.h"
@@ -16,6 +17,7 @@ Test(files, a_secret_is_the_same_with_any_line_end)
 	char secret[CHAP_TEXT_SIZE];
 	struct fault fault;
 
+	log_set_level(LOG_LEVEL_ERROR);
 	for (size_t i = 0; i < ARRAY_LENGTH(forms); i++) {
 		scratch_write("secret", forms[i]);
 		cr_assert_eq(secret_read("secret", secret, &fault), 0, "%s", fault.text);

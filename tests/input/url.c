@@ -39,6 +39,7 @@ Test(url, every_form_is_read)
 		{ "iscsi://h:3262/T_x./16383", "iscsi://h:3262/T_x./16383" },
 		{ "iscsi://h/t/0?iser", "iser://h/t/0" },
 		{ "iser://h/t/?colour=blue", "iser://h/t" },
+		{ "\xc2\xa0iser://h/t/1\xc2\xa0 ", "iser://h/t/1" },
 		{ "iser://h/", "iser://h" },
 		{ "iser://h/me@t/1", "iser://h/me%40t/1" },
 		{ "iser://h/100%/1", "iser://h/100%25/1" },

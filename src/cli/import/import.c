@@ -64,11 +64,10 @@ static int group_by_target(const json_t *records, json_t *targets, struct fault 
 		char name[2 * ISCSI_NAME_SIZE];
 
 		text_copy(name, sizeof(name), field_text(record, "node.name"));
-		if (!*name) {
-			log_warning(NULL, "%s has no node.name; passing over it",
-				    field_text(record, RECORD_FILE));
-			continue;
-		}
+		if (!*name)
+			return fault_set(fault, FAULT_USAGE,
+					 "%s has no node.name; mend it, or move it away",
+					 field_text(record, RECORD_FILE));
 		for (char *at = name; *at; at++)
 			*at = (char)tolower((unsigned char)*at);
 		if (!json_object_get(targets, name))

@@ -15,6 +15,19 @@
 #define RECORDS_MAX 16384
 #define RECORD_LEVEL_MAX 3 /* TARGET/ADDRESS,PORT,TAG/IFACE */
 
+/* In a user's name or a secret, a '#' is text. */
+static char *without_comment(const char *key, char *value)
+{
+	for (char *at = value; *at && !strstr(key, ".username") && !strstr(key, ".password");
+	     at++) {
+		if (blank_length(at) && at[blank_length(at)] == '#') {
+			*at = '\0';
+			break;
+		}
+	}
+	return line_trim(value);
+}
+
 static int add_key(const char *path, const char *key, const char *value, json_t **record,
 		   json_t *records, struct fault *fault)
 {
@@ -45,7 +58,8 @@ static int read_file(const char *path, json_t *records, struct fault *fault)
 	for (char *rest = text; rest && !error;) {
 		if (line_split(strsep(&rest, "\n"), &key, &value) &&
 		    (strncmp(key, "node.", 5) == 0 || strncmp(key, "iface.", 6) == 0))
-			error = add_key(path, key, value, &record, records, fault);
+			error = add_key(path, key, without_comment(key, value), &record, records,
+					fault);
 	}
 	free(text);
 	if (!error && !record)
