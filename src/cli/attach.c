@@ -6,6 +6,7 @@
 #include "invocation.h"
 #include "kernel_initiator.h"
 #include "output.h"
+#include "refusal.h"
 #include "request.h"
 
 static const json_t *first_path_up(const json_t *volume)
@@ -35,8 +36,8 @@ static int explain_failure(const struct attach_options *options, struct fault *f
 	struct engine *engine;
 	struct fault ignored;
 
-	if (fault->kind == FAULT_NOT_FOUND && engine_new(NULL, &engine, &ignored) == 0) {
-		explain_missing_target(engine, options, fault);
+	if (refusal_is_unclear(fault) && engine_new(NULL, &engine, &ignored) == 0) {
+		explain_refusal(engine, options, fault);
 		engine_free(engine);
 	}
 	return fault_copy(fault, fault);

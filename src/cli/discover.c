@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "invocation.h"
 #include "output.h"
+#include "refusal.h"
 
 struct survey {
 	const struct invocation *invocation;
@@ -79,8 +80,10 @@ static int list_disks(struct survey *survey, const struct discovered_target *tar
 	options->portal_count = 1;
 	int error = engine_list_disks(survey->engine, options, luns, count, fault);
 
-	if (!error || fault->kind != FAULT_NOT_FOUND || is_served_at(target, &options->portals[0]))
+	if (!error || !refusal_is_unclear(fault))
 		return error;
+	if (is_served_at(target, &options->portals[0]))
+		return explain_refusal(survey->engine, &survey->options, fault);
 	options->portals[0] = target->portals[0];
 	return engine_list_disks(survey->engine, options, luns, count, fault);
 }
@@ -166,7 +169,7 @@ static int survey_named_target(struct survey *survey, struct fault *fault)
 
 	memcpy(target.name, asked->iscsi.target_name, sizeof(target.name));
 	if (engine_list_disks(survey->engine, asked, &luns, &count, fault))
-		return explain_missing_target(survey->engine, &survey->options, fault);
+		return explain_refusal(survey->engine, &survey->options, fault);
 	survey_disks(survey, &target, luns, count);
 	free(luns);
 	return 0;

@@ -7,10 +7,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "command.h"
 #include "daemon/attachment.h"
 #include "daemon/process.h"
-#include "invocation.h"
 #include "output.h"
+#include "refusal.h"
 
 struct served {
 	struct attach_options *options;
@@ -156,7 +158,7 @@ int foreground_serve(const struct attach_options *options, bool json, struct fau
 		attachment_options_free(served.options, served.count);
 	}
 	if (error)
-		explain_missing_target(engine, options, fault);
+		explain_refusal(engine, options, fault);
 	engine_free(engine);
 	return error;
 }

@@ -4,10 +4,10 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/text.h"
 #include "input/quantity.h"
+#include "refusal.h"
 
 #define OWN_PROCESS_NO_PATH_TIMEOUT_MS 120000
 
@@ -181,51 +181,6 @@ int invocation_target_options(const struct invocation *invocation, const char *u
 	return error ? error : complete(invocation, FOR_OWN_PROCESS, options, fault);
 }
 
-/* NULL if the name itself is listed, so that something else is missing. */
-static const char *find_meant_target(const struct discovery_result *result, const char *typed)
-{
-	struct suggestion suggestion = { .typed = typed };
-	const char *meant = NULL;
-
-	for (size_t i = 0; i < result->count; i++) {
-		const char *name = result->targets[i].name;
-
-		if (strcmp(name, typed) == 0)
-			return NULL;
-		if (strcasecmp(name, typed) == 0)
-			meant = name;
-		suggestion_consider(&suggestion, name);
-	}
-	return meant || !suggestion_is_likely(&suggestion) ? meant : suggestion.nearest;
-}
-
-int explain_missing_target(struct engine *engine, const struct attach_options *options,
-			   struct fault *fault)
-{
-	struct target_options asked = options->disk.target;
-	struct discovery_result result;
-	struct fault ignored;
-	char url[URL_TEXT_SIZE];
-
-	asked.iscsi.target_name[0] = '\0';
-	if (fault->kind != FAULT_NOT_FOUND || engine_discover(engine, &asked, &result, &ignored))
-		return fault_copy(fault, fault);
-	const char *typed = options->disk.target.iscsi.target_name;
-	const char *meant = find_meant_target(&result, typed);
-
-	if (meant)
-		url_format(asked.iscsi.transport, &asked.portals[0], meant,
-			   options->has_lun ? options->disk.lun : URL_NO_LUN, url);
-	if (meant && strcasecmp(meant, typed) == 0)
-		fault_set(fault, FAULT_NOT_FOUND,
-			  "no target is called %s, but one differs only in capitals; use %s", typed,
-			  url);
-	else if (meant)
-		fault_append(fault, "; the nearest that the portal lists is %s", url);
-	free(result.targets);
-	return fault_copy(fault, fault);
-}
-
 static int select_only_disk(struct engine *engine, struct attach_options *options,
 			    struct fault *fault)
 {
@@ -263,7 +218,7 @@ int command_open_disk(struct engine *engine, struct attach_options *options, str
 	if (!error)
 		error = disk_open(engine, &options->disk, &hooks, disk, fault);
 	if (error)
-		return explain_missing_target(engine, options, fault);
+		return explain_refusal(engine, options, fault);
 	disk_get_info(*disk, &info);
 	error = attach_options_check_identity(options, &info, fault);
 	if (error) {

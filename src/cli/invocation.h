@@ -1,4 +1,4 @@
-/* What the commands share beyond command.h: the configuration, and logins made for a lookup. */
+/* What the commands share beyond command.h: the configuration, and options from it. */
 #pragma once
 
 #include "command.h"
@@ -12,7 +12,3 @@ int invocation_configuration(const struct invocation *invocation,
 int invocation_target_options(const struct invocation *invocation, const char *url,
 			      const char *target_name, struct attach_options *options,
 			      struct fault *fault);
-
-/* If @fault says "not found", asks discovery for the name that was meant. Returns its errno. */
-int explain_missing_target(struct engine *engine, const struct attach_options *options,
-			   struct fault *fault);

@@ -37,6 +37,7 @@ sources += files(
   'invocation.c',
   'kernel_initiator.c',
   'output.c',
+  'refusal.c',
   'request.c',
   'service.c',
   'stats.c',

@@ -37,6 +37,8 @@ int finding_fail(struct examination *examination, const char *layer, enum fault_
 
 /* Sends nothing but a name lookup. */
 void route_find(const struct target_options *target, struct route *route);
+/* The MTU at the portal's end, from the segment size that its TCP offers, or 0 if unknown. */
+unsigned int route_probe_peer_mtu(const struct route *route);
 /* The device of a port's directory in sysfs. Returns @name. */
 const char *rdma_port_device(const char *port, char name[NAME_MAX + 1]);
 

@@ -1,13 +1,20 @@
 /* The way to the portal: its address, our own, the interface and that interface's RDMA port. */
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../sysfs.h"
 #include "base/address.h"
 #include "base/text.h"
 #include "examination.h"
+
+#define PROBE_TIMEOUT_MS 2000
+#define TCP_HEADER_BYTES 20
+#define TCP_TIMESTAMP_BYTES 12
 
 static const char *host_text(const struct sockaddr *address, char text[NI_MAXHOST])
 {
@@ -103,6 +110,26 @@ void route_find(const struct target_options *target, struct route *route)
 	find_port_by_gid(route);
 	if (!route->rdma_port[0])
 		find_port_by_adapter(route);
+}
+
+unsigned int route_probe_peer_mtu(const struct route *route)
+{
+	struct fault ignored;
+	struct pollfd probe = { address_connect(&route->peer, &route->source, &ignored), POLLOUT,
+				0 };
+	struct tcp_info info = { 0 };
+	socklen_t length = sizeof(info);
+
+	if (probe.fd < 0)
+		return 0;
+	if (poll(&probe, 1, PROBE_TIMEOUT_MS) == 1)
+		getsockopt(probe.fd, IPPROTO_TCP, TCP_INFO, &info, &length);
+	close(probe.fd);
+	if (info.tcpi_state != TCP_ESTABLISHED)
+		return 0;
+	return info.tcpi_snd_mss + TCP_HEADER_BYTES +
+	       (route->peer.ss_family == AF_INET6 ? 40 : 20) +
+	       (info.tcpi_options & TCPI_OPT_TIMESTAMPS ? TCP_TIMESTAMP_BYTES : 0);
 }
 
 int examine_route(struct examination *examination)

@@ -5,11 +5,14 @@
 #include "../invocation.h"
 #include "../kernel_initiator.h"
 #include "../output.h"
+#include "../refusal.h"
 #include "base/text.h"
 #include "examination.h"
 #include "input/quantity.h"
 
 #define TARGETS_TRIED_MAX 8
+#define ROCE_PACKET_BYTES_MAX \
+	4200 /* 4096 and its headers: more MTU than this makes no difference */
 
 enum step { STEP_CONNECTION, STEP_LOGIN, STEP_AUTHENTICATION, STEP_ACCESS, STEP_LUN };
 
@@ -90,37 +93,57 @@ static int fail_as_tcp_only(struct visit *visit)
 {
 	const struct target_options *target = &visit->options->disk.target;
 	const struct route *route = &visit->examination->route;
-	char url[URL_TEXT_SIZE], otherwise[FAULT_TEXT_SIZE];
+	char url[URL_TEXT_SIZE], otherwise[FAULT_TEXT_SIZE] = "";
 
-	if (visit->examination->needs_verbs)
-		text_copy(otherwise, sizeof(otherwise),
-			  "check that it has an RDMA device of our kind, and that nothing drops "
-			  "RoCE (UDP port 4791)");
-	else
+	if (!visit->examination->needs_verbs)
 		text_format(otherwise, sizeof(otherwise),
-			    "it is RoCE or InfiniBand, and we need a device: 'rdma link add rxe0 "
-			    "type rxe netdev %s'",
+			    ". If it is on, it is RoCE or InfiniBand, and we need a device: 'rdma "
+			    "link add rxe0 type rxe netdev %s'",
 			    route->interface);
 	return finding_fail(
 		visit->examination, layers[STEP_CONNECTION], FAULT_UNREACHABLE,
 		"the port speaks iSCSI over TCP, but not iSER; switch iSER on there (LIO: "
 		"'targetcli "
 		"/iscsi/TARGET/tpg1/portals/ADDRESS:PORT enable_iser true', tgt: 'driver iser'), "
-		"or use %s. If it is on, %s",
+		"or use %s%s",
 		url_format(TRANSPORT_TCP, &target->portals[0], target->iscsi.target_name,
 			   visit->options->has_lun ? visit->options->disk.lun : URL_NO_LUN, url),
 		otherwise);
 }
 
+/* An RDMA connection names its MTU, and a target whose port has a lower one turns it down. */
+static int fail_as_rdma_only(struct visit *visit)
+{
+	const struct route *route = &visit->examination->route;
+	const char *cause = visit->fault.text;
+	unsigned int peer_mtu = route_probe_peer_mtu(route);
+
+	if (peer_mtu && peer_mtu < route->mtu && peer_mtu < ROCE_PACKET_BYTES_MAX)
+		return finding_fail(visit->examination, layers[STEP_CONNECTION], FAULT_UNREACHABLE,
+				    "there is an MTU mismatch: %s has %u and the target's end has "
+				    "%u; raise the target's, or run 'ip link set %s mtu %u'",
+				    route->interface, route->mtu, peer_mtu, route->interface,
+				    peer_mtu);
+	return finding_fail(visit->examination, layers[STEP_CONNECTION], FAULT_UNREACHABLE,
+			    "iSCSI over TCP works, but RDMA does not (%.*s); check that the target "
+			    "has an RDMA device of our kind with iSER "
+			    "switched on, and that nothing drops RoCE (UDP port 4791)",
+			    (int)strcspn(cause, ";"), cause);
+}
+
 static int fail_login(struct visit *visit)
 {
 	const struct iscsi_settings *iscsi = &visit->options->disk.target.iscsi;
+	bool nothing_listens = !visit->examination->needs_verbs ||
+			       strstr(visit->fault.text, "refused") ||
+			       strstr(visit->fault.text, "not speaking");
+
+	explain_refusal(visit->engine, visit->options, &visit->fault);
 	enum step step = step_of(&visit->fault);
 
 	if (visit->fault.kind == FAULT_UNREACHABLE && iscsi->transport == TRANSPORT_ISER &&
 	    step == STEP_CONNECTION && speaks_tcp(visit))
-		return fail_as_tcp_only(visit);
-	explain_missing_target(visit->engine, visit->options, &visit->fault);
+		return nothing_listens ? fail_as_tcp_only(visit) : fail_as_rdma_only(visit);
 	pass_steps_before(visit, step);
 	return finding_fail(visit->examination, layers[step], visit->fault.kind, "%s",
 			    visit->fault.text);

@@ -9,6 +9,7 @@
 #include "../invocation.h"
 #include "../kernel_initiator.h"
 #include "../output.h"
+#include "../refusal.h"
 #include "../request.h"
 #include "base/text.h"
 #include "input/initiator.h"
@@ -173,8 +174,10 @@ static int import_luns(struct importer *importer, const struct attach_options *o
 	uint16_t *luns;
 	size_t count;
 
-	if (engine_list_disks(importer->engine, &options->disk.target, &luns, &count, fault))
+	if (engine_list_disks(importer->engine, &options->disk.target, &luns, &count, fault)) {
+		explain_refusal(importer->engine, options, fault);
 		return fault_prefix(fault, "cannot ask the target for its LUNs");
+	}
 	for (size_t i = 0; i < count; i++)
 		json_array_append_new(volumes, import_lun(importer, options, luns[i], count > 1));
 	free(luns);
