@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "blockdev/ublk_driver.h"
 #include "control/client.h"
 
 int request_name_volume(json_t *request, const char *volume, struct fault *fault)
@@ -63,6 +64,9 @@ int request_send(json_t *request, const char *volume, json_t **result, struct fa
 int request_attach(const struct attach_options *options, bool persist, json_t **volumes,
 		   struct fault *fault)
 {
+	/* The daemon gives up the right to load modules. */
+	if (options->frontend == FRONTEND_UBLK)
+		ublk_driver_load();
 	return control_call(json_pack("{ss so sb}", "command", "attach", "options",
 				      attach_options_to_json(options, OPTIONS_TO_SEND), "persist",
 				      persist),

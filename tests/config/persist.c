@@ -120,7 +120,7 @@ Test(persist, an_administrators_definition_is_left_alone)
 Test(persist, a_name_is_not_handed_to_another_disk)
 {
 	cr_assert_eq(persist(KEYS("url", URL, "name", "db")), 0);
-	cr_expect(persist(KEYS("url", URL "0", "name", "db")) < 0 &&
+	cr_expect(persist(KEYS("url", "iser://192.0.2.2/other/1", "name", "db")) < 0 &&
 		  strstr(fault.text, "--forget db"));
 }
 
