@@ -16,12 +16,17 @@ struct item {
 	bool persisted; /* this request added it to the configuration */
 };
 
+struct batch;
+
+typedef int batch_step(struct batch *batch, size_t index, struct fault *fault);
+
 struct batch {
 	struct request *request;
 	struct configuration *configuration; /* with "persist" */
 	struct attach_options *each;
 	struct item *items;
 	size_t count;
+	batch_step *step;
 	atomic_bool failed;
 	struct fault fault; /* the first failure's */
 };
@@ -126,20 +131,38 @@ static int check_existing(struct request *request, struct entry *entry,
 	return attach_options_check_identity(wanted, &status.info, fault);
 }
 
-static void open_one(void *context, size_t index)
+static void take_step(void *context, size_t index)
 {
 	struct batch *batch = context;
-	struct item *item = &batch->items[index];
 	struct fault fault;
 
-	if (batch->failed || item->entry->attachment)
-		return;
-	item->opened = !entry_open(item->entry, batch->each[index].disk.preempt, &fault);
-	if (item->opened || atomic_exchange(&batch->failed, true))
+	if (batch->failed || !batch->step(batch, index, &fault) ||
+	    atomic_exchange(&batch->failed, true))
 		return;
 	if (batch->count > 1)
 		fault_prefix(&fault, "LUN %u", batch->each[index].disk.lun);
 	batch->fault = fault;
+}
+
+/* Side by side, until the first failure. */
+static int for_every_disk(struct batch *batch, batch_step *step, struct fault *fault)
+{
+	batch->step = step;
+	side_by_side(batch->count, take_step, batch);
+	return batch->failed ? fault_copy(fault, &batch->fault) : 0;
+}
+
+static int open_one(struct batch *batch, size_t index, struct fault *fault)
+{
+	struct item *item = &batch->items[index];
+
+	if (item->entry->attachment)
+		return 0;
+
+	int error = entry_open(item->entry, batch->each[index].disk.preempt, fault);
+
+	item->opened = !error;
+	return error;
 }
 
 /* A definition that was written without an identity is left without one. */
@@ -235,12 +258,10 @@ static int attach_all(struct batch *batch, struct fault *fault)
 			error = check_existing(batch->request, batch->items[i].entry,
 					       &batch->each[i], fault);
 	}
-	if (!error) {
-		side_by_side(batch->count, open_one, batch);
-		error = batch->failed ? fault_copy(fault, &batch->fault) : 0;
-	}
-	for (size_t i = 0; i < batch->count && !error && batch->configuration; i++)
-		error = persist(batch, i, fault);
+	if (!error)
+		error = for_every_disk(batch, open_one, fault);
+	if (!error && batch->configuration)
+		error = for_every_disk(batch, persist, fault);
 	if (!error)
 		error = report(batch, fault);
 	if (error) {

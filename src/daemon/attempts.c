@@ -32,6 +32,9 @@ static void note_failure(struct entry *entry, const struct fault *fault)
 	}
 	pthread_mutex_lock(&daemon->lock);
 	entry->last_error = *fault;
+	/* To the back, so that every volume gets its turn. */
+	list_remove(&entry->waiting_node);
+	list_append(&daemon->waiting, &entry->waiting_node);
 	put_off(entry);
 	pthread_mutex_unlock(&daemon->lock);
 }
@@ -69,12 +72,14 @@ static uint64_t start_due(struct daemon *daemon, bool take_overs_only)
 	uint64_t now_ns = monotonic_ns();
 	uint64_t next_ns = SCHEDULER_NEVER;
 
-	list_for_each(node, &daemon->entries) {
-		struct entry *entry = container_of(node, struct entry, node);
+	list_for_each(node, &daemon->waiting) {
+		struct entry *entry = container_of(node, struct entry, waiting_node);
 		unsigned int limit = entry->failures ? SIDE_BY_SIDE_MAX * 3 / 4 : SIDE_BY_SIDE_MAX;
 
-		if (!entry->wanted || entry->attachment || entry->owned ||
-		    (take_overs_only && !entry->record.has_disk))
+		/* The end of an attempt brings the main thread back here. */
+		if (daemon->attempts == SIDE_BY_SIDE_MAX)
+			break;
+		if (entry->owned || (take_overs_only && !entry->record.has_disk))
 			continue;
 		if (entry->next_attempt_ns <= now_ns && daemon->attempts < limit)
 			start(entry);
@@ -104,7 +109,7 @@ static void add_recorded(void *context, const struct record *record)
 
 	if (entry) {
 		entry->record = *record;
-		entry->wanted = true;
+		registry_want(entry);
 		entry->owned = false;
 	} else {
 		log_error(record->options.name, "out of memory; restart to take it over");

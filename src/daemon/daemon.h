@@ -40,6 +40,8 @@ struct daemon {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct list entries;   /* by name */
+	void *names;	       /* a search tree of their names */
+	struct list waiting;   /* those that are wanted, and not attached */
 	unsigned int attempts; /* running in the background */
 	char cdi_directory[PATH_MAX];
 };

@@ -127,6 +127,7 @@ static void adopt(struct entry *entry, struct attachment *attachment)
 
 	pthread_mutex_lock(&entry->daemon->lock);
 	entry->attachment = attachment;
+	list_remove(&entry->waiting_node);
 	entry->failures = 0;
 	entry->last_error = (struct fault){ 0 };
 	text_copy(entry->record.path, sizeof(entry->record.path), path);

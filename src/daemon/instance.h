@@ -12,7 +12,8 @@ struct instance {
 	char program[PATH_MAX]; /* where the program is installed, whichever file is there now */
 	int lock_fd;
 	int listener_fd;
-	int ready_fd; /* takes one struct fault from the first serving process; else -1 */
+	int ready_fd;	/* takes one struct fault from the first serving process; else -1 */
+	int last_crash; /* the wait status of the previous serving process, or 0 */
 	bool background;
 	bool inherited;	       /* from an earlier program, by a restart */
 	const char *log_level; /* these two are flags, or NULL */

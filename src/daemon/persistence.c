@@ -71,7 +71,7 @@ static bool want(struct daemon *daemon, const struct attach_options *options)
 	struct entry *entry = exists ? NULL : registry_add(daemon, options);
 
 	if (entry) {
-		entry->wanted = true;
+		registry_want(entry);
 		entry->record.persistent = true;
 	}
 	pthread_mutex_unlock(&daemon->lock);

@@ -275,7 +275,7 @@ void record_store_scan(const struct record_store *store,
 	struct dirent **files = NULL;
 	struct record record;
 	struct fault fault;
-	int count = scandir(store->directory, &files, is_record_file, NULL);
+	int count = scandir(store->directory, &files, is_record_file, versionsort);
 
 	if (count < 0)
 		log_error(NULL, "cannot read %s: %s", store->directory, strerror(errno));

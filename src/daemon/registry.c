@@ -1,6 +1,7 @@
 /* The daemon's volumes: finding them, and who may touch one when. */
 #include "registry.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,13 +18,22 @@ static bool is_listed(const struct entry *entry)
 	return entry->attachment || entry->wanted;
 }
 
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
 struct entry *registry_find(struct daemon *daemon, const char *name)
 {
-	list_for_each(node, &daemon->entries) {
-		if (!strcmp(entry_name(entry_of(node)), name))
-			return entry_of(node);
-	}
-	return NULL;
+	char **found = tfind(name, &daemon->names, compare_names);
+
+	return found ? container_of(*found, struct entry, record.options.name) : NULL;
+}
+
+void registry_want(struct entry *entry)
+{
+	entry->wanted = true;
+	list_append(&entry->daemon->waiting, &entry->waiting_node);
 }
 
 struct entry *registry_add(struct daemon *daemon, const struct attach_options *options)
@@ -36,6 +46,11 @@ struct entry *registry_add(struct daemon *daemon, const struct attach_options *o
 	entry->daemon = daemon;
 	entry->owned = true;
 	entry->record.options = *options;
+	if (!tsearch(entry_name(entry), &daemon->names, compare_names)) {
+		explicit_bzero(entry, sizeof(*entry));
+		free(entry);
+		return NULL;
+	}
 	entry->record.options.disk.preempt = false;
 	entry->configured_timeout_ms = options->disk.no_path_timeout_ms;
 	pthread_mutex_init(&entry->saving, NULL);
@@ -97,6 +112,7 @@ struct attachment *registry_take_attachment(struct entry *entry)
 	pthread_mutex_lock(&daemon->lock);
 	entry->attachment = NULL;
 	entry->wanted = false;
+	list_remove(&entry->waiting_node);
 	/* Nobody pins it anew, and a pin lasts for one of the engine's bounded calls. */
 	while (entry->pins)
 		pthread_cond_wait(&daemon->changed, &daemon->lock);
@@ -111,6 +127,7 @@ void registry_remove(struct entry *entry)
 	registry_take_attachment(entry);
 	pthread_mutex_lock(&daemon->lock);
 	list_remove(&entry->node);
+	tdelete(entry_name(entry), &daemon->names, compare_names);
 	pthread_cond_broadcast(&daemon->changed);
 	pthread_mutex_unlock(&daemon->lock);
 	pthread_mutex_destroy(&entry->saving);
@@ -194,35 +211,39 @@ static void describe(const struct entry *entry, struct snapshot *snapshot)
 	text_copy(snapshot->link, sizeof(snapshot->link), link ? link : "");
 }
 
-size_t registry_visit(struct daemon *daemon, const char *name, snapshot_visitor *visit,
-		      void *context)
+/* Called and returns with the daemon's lock held, and the entry still in the list. */
+static void visit_entry(struct entry *entry, snapshot_visitor *visit, void *context)
 {
+	struct attachment *attachment = entry->attachment;
 	struct snapshot snapshot;
-	size_t count = 0;
 
-	pthread_mutex_lock(&daemon->lock);
-	/* Only the pinned entry is sure to stay, so its successor is read afterwards. */
-	for (struct list *node = daemon->entries.next; node != &daemon->entries;
-	     node = node->next) {
-		struct entry *entry = entry_of(node);
-		struct attachment *attachment = entry->attachment;
-
-		if (!is_listed(entry) || (name && strcmp(name, entry_name(entry)) != 0))
-			continue;
-		describe(entry, &snapshot);
-		entry->pins++;
-		pthread_mutex_unlock(&daemon->lock);
-		if (attachment) {
-			disk_get_status(attachment_disk(attachment), &snapshot.status);
-			disk_get_stats(attachment_disk(attachment), &snapshot.stats);
-		}
-		visit(context, &snapshot);
-		count++;
-		pthread_mutex_lock(&daemon->lock);
-		unpin_locked(entry);
+	if (!is_listed(entry))
+		return;
+	describe(entry, &snapshot);
+	entry->pins++;
+	pthread_mutex_unlock(&entry->daemon->lock);
+	if (attachment) {
+		disk_get_status(attachment_disk(attachment), &snapshot.status);
+		disk_get_stats(attachment_disk(attachment), &snapshot.stats);
 	}
+	visit(context, &snapshot);
+	pthread_mutex_lock(&entry->daemon->lock);
+	unpin_locked(entry);
+}
+
+void registry_visit(struct daemon *daemon, const char *name, snapshot_visitor *visit, void *context)
+{
+	pthread_mutex_lock(&daemon->lock);
+
+	struct entry *named = name ? registry_find(daemon, name) : NULL;
+
+	if (named)
+		visit_entry(named, visit, context);
+	/* Only the visited entry is sure to stay, so its successor is read afterwards. */
+	for (struct list *node = daemon->entries.next; !name && node != &daemon->entries;
+	     node = node->next)
+		visit_entry(entry_of(node), visit, context);
 	pthread_mutex_unlock(&daemon->lock);
-	return count;
 }
 
 json_t *registry_names(struct daemon *daemon)

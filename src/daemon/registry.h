@@ -18,6 +18,7 @@ struct entry {
 	struct attachment *attachment; /* NULL until it is attached */
 	/* Listed, and attempted in the background, while it is not attached. */
 	bool wanted;
+	struct list waiting_node;
 	unsigned int failures;
 	uint64_t next_attempt_ns;
 	struct fault last_error;
@@ -30,11 +31,13 @@ static inline const char *entry_name(const struct entry *entry)
 	return entry->record.options.name;
 }
 
-/* These three need the daemon's lock. */
+/* These four need the daemon's lock. */
 
 struct entry *registry_find(struct daemon *daemon, const char *name);
 /* The new entry is the caller's own. NULL if memory ran out. */
 struct entry *registry_add(struct daemon *daemon, const struct attach_options *options);
+/* Has a new entry attached in the background. */
+void registry_want(struct entry *entry);
 /* Waits for any entry to change hands. Fails once @deadline_ns has passed. */
 int registry_wait(struct daemon *daemon, uint64_t deadline_ns, struct fault *fault);
 
@@ -71,9 +74,9 @@ struct snapshot {
 
 typedef void snapshot_visitor(void *context, const struct snapshot *snapshot);
 
-/* Visits the volume called @name, or each for NULL. Returns how many. */
-size_t registry_visit(struct daemon *daemon, const char *name, snapshot_visitor *visit,
-		      void *context);
+/* Visits the volume called @name, or each for NULL. */
+void registry_visit(struct daemon *daemon, const char *name, snapshot_visitor *visit,
+		    void *context);
 
 /* An array of the names of all volumes. NULL if memory ran out. */
 json_t *registry_names(struct daemon *daemon);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -78,6 +79,7 @@ static void init_daemon(struct daemon *daemon, const struct instance *instance,
 	pthread_mutex_init(&daemon->lock, NULL);
 	pthread_cond_init(&daemon->changed, NULL);
 	list_init(&daemon->entries);
+	list_init(&daemon->waiting);
 }
 
 static int open_resources(struct server *server, const struct daemon_settings *settings,
@@ -110,6 +112,18 @@ static int open_resources(struct server *server, const struct daemon_settings *s
 	return error;
 }
 
+/* The supervisor leaves this to the next process, which knows the log's format. */
+static void log_start(int last_crash)
+{
+	if (WIFSIGNALED(last_crash))
+		log_error(NULL, "the previous process was ended by SIG%s",
+			  sigabbrev_np(WTERMSIG(last_crash)));
+	else if (last_crash)
+		log_error(NULL, "the previous process exited with status %d",
+			  WEXITSTATUS(last_crash));
+	log_info(NULL, "iser-attachd %s is process %d", ISER_ATTACH_VERSION, getpid());
+}
+
 /* Nothing that is wrong with the configuration may keep a device from being taken over. */
 static int start(struct server *server, struct fault *fault)
 {
@@ -131,7 +145,7 @@ static int start(struct server *server, struct fault *fault)
 	int error = open_resources(server, settings, fault);
 
 	if (!error) {
-		log_info(NULL, "iser-attachd %s is process %d", ISER_ATTACH_VERSION, getpid());
+		log_start(server->instance->last_crash);
 		attempts_take_over(daemon);
 		if (configured)
 			persistence_start(daemon, configuration);

@@ -98,16 +98,6 @@ static void back_off(struct supervisor *supervisor, uint64_t started_ns)
 		continue;
 }
 
-static void log_end(int status)
-{
-	if (WIFSIGNALED(status))
-		log_error(NULL, "the daemon was ended by SIG%s; starting another",
-			  sigabbrev_np(WTERMSIG(status)));
-	else
-		log_error(NULL, "the daemon exited with status %d; starting another",
-			  WEXITSTATUS(status));
-}
-
 static bool exited_with(int status, int code)
 {
 	return WIFEXITED(status) && WEXITSTATUS(status) == code;
@@ -141,10 +131,11 @@ static int supervise(struct supervisor *supervisor)
 			return FAULT_HOST;
 		instance_keep_log(instance);
 		if (exited_with(status, SERVER_EXIT_RESTART)) {
+			instance->last_crash = 0;
 			instance_execute(instance);
 			continue;
 		}
-		log_end(status);
+		instance->last_crash = status;
 		back_off(supervisor, started_ns);
 	}
 	return 0;
