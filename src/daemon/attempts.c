@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
+#include "cdi.h"
 #include "entry.h"
 #include "threads.h"
 
@@ -99,10 +100,15 @@ uint64_t attempts_start_due(struct daemon *daemon)
 	return next_ns;
 }
 
-static void add_recorded(void *context, const struct record *record)
+static void add_recorded(void *context, const char *name, const struct record *record)
 {
 	struct daemon *daemon = context;
 
+	/* A CDI file that outlived a power cut would lead to whatever now has its device. */
+	if (!record) {
+		cdi_remove(daemon->cdi_directory, name);
+		return;
+	}
 	pthread_mutex_lock(&daemon->lock);
 
 	struct entry *entry = registry_add(daemon, &record->options);
@@ -112,7 +118,7 @@ static void add_recorded(void *context, const struct record *record)
 		registry_want(entry);
 		entry->owned = false;
 	} else {
-		log_error(record->options.name, "out of memory; restart to take it over");
+		log_error(name, "out of memory; restart to take it over");
 	}
 	pthread_mutex_unlock(&daemon->lock);
 }

@@ -43,9 +43,9 @@ void persistence_note_attached(struct entry *entry)
 		record_remove(&entry->daemon->detached, entry_name(entry));
 }
 
-static void remove_note(void *store, const struct record *record)
+static void remove_note(void *store, const char *name, const struct record *record)
 {
-	record_remove(store, record->options.name);
+	record_remove(store, name);
 }
 
 void persistence_clear_notes(struct daemon *daemon)

@@ -4,6 +4,8 @@
 #include <dirent.h>
 #include <fnmatch.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
@@ -264,13 +266,24 @@ int record_load(const struct record_store *store, const char *name, struct recor
 	return error;
 }
 
+/* For a file that cannot say, such as one that a power cut left empty. */
+static bool predates_boot(const struct record_store *store, const char *name)
+{
+	struct timespec uptime;
+	struct stat status;
+	char path[PATH_MAX];
+
+	return !clock_gettime(CLOCK_BOOTTIME, &uptime) &&
+	       !stat(path_of(store, name, CONTROL_RECORD_SUFFIX, path), &status) &&
+	       status.st_mtime < time(NULL) - uptime.tv_sec;
+}
+
 static int is_record_file(const struct dirent *file)
 {
 	return !fnmatch("*" CONTROL_RECORD_SUFFIX, file->d_name, FNM_PERIOD);
 }
 
-void record_store_scan(const struct record_store *store,
-		       void (*found)(void *context, const struct record *record), void *context)
+void record_store_scan(const struct record_store *store, record_handler *found, void *context)
 {
 	struct dirent **files = NULL;
 	struct record record;
@@ -285,11 +298,12 @@ void record_store_scan(const struct record_store *store,
 		name[strlen(name) - strlen(CONTROL_RECORD_SUFFIX)] = '\0';
 
 		int error = record_load(store, name, &record, &fault);
+		bool is_stale = error == -ESTALE || (error && predates_boot(store, name));
 
-		if (!error)
-			found(context, &record);
-		else if (error == -ESTALE)
+		if (is_stale)
 			record_remove(store, name);
+		if (is_stale || !error)
+			found(context, name, is_stale ? NULL : &record);
 		else
 			log_error(name, "cannot take it over from its file in %s: %s",
 				  store->directory, fault.text);

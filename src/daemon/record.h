@@ -23,9 +23,10 @@ struct record_store {
 int record_store_open(struct record_store *store, const char *parent, const char *name,
 		      struct fault *fault);
 
-/* Calls @found for each record of this boot. Removes those of an earlier one. */
-void record_store_scan(const struct record_store *store,
-		       void (*found)(void *context, const struct record *record), void *context);
+/* @record is NULL if it was from an earlier boot, and has been removed. */
+typedef void record_handler(void *context, const char *name, const struct record *record);
+
+void record_store_scan(const struct record_store *store, record_handler *found, void *context);
 
 int record_load(const struct record_store *store, const char *name, struct record *record,
 		struct fault *fault);

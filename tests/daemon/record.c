@@ -3,6 +3,7 @@
 
 #include <criterion/criterion.h>
 #include <string.h>
+#include <utime.h>
 
 #include "base/text.h"
 #include "scratch.h"
@@ -63,9 +64,9 @@ static void assert_is_the_sample(void)
 	cr_assert_str_eq(disk->target.iscsi.chap.secret, "twelve-chars");
 }
 
-static void count_record(void *count, const struct record *found)
+static void count_record(void *count, const char *name, const struct record *found)
 {
-	++*(int *)count;
+	*(int *)count += found != NULL;
 }
 
 static int scan(void)
@@ -104,6 +105,16 @@ Test(record, one_from_an_earlier_boot_is_removed_with_its_secrets)
 	cr_assert_eq(scan(), 0);
 	cr_assert_null(scratch_read("volumes/db.json"));
 	cr_assert_null(scratch_read("volumes/db.secrets"));
+}
+
+Test(record, a_damaged_one_is_kept_only_if_it_may_be_of_this_boot)
+{
+	scratch_write("volumes/db.json", "");
+	cr_assert_eq(scan(), 0);
+	cr_assert_not_null(scratch_read("volumes/db.json"));
+	cr_assert_eq(utime("volumes/db.json", &(struct utimbuf){ 1, 1 }), 0);
+	cr_assert_eq(scan(), 0);
+	cr_assert_null(scratch_read("volumes/db.json"));
 }
 
 Test(record, one_under_another_name_is_refused)

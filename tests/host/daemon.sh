@@ -153,6 +153,34 @@ test_it_serves_with_no_capability_and_8_mib_of_locked_memory() {
 	socket_io db 'read -P 9 0 4M'
 }
 
+# Counts copies in the daemon's writable memory, leaving out the data buffers.
+copies_in_memory() { # TEXT
+	local pid range first last
+	pid=$(daemon_pid)
+	awk '$2 == "rw-p" { print $1 }' "/proc/$pid/maps" | while read -r range; do
+		first=$((0x${range%-*} / 4096)) last=$((0x${range#*-} / 4096))
+		((last - first >= 8192)) || dd if="/proc/$pid/mem" bs=4096 skip=$first \
+			count=$((last - first)) status=none 2> /dev/null || true
+	done | { grep -aoF "$1" || true; } | wc -l
+}
+
+test_no_secret_stays_in_memory_after_a_detach() {
+	((EUID == 0)) || skip "only root can read the daemon's memory"
+	echo a-long-secret-text-4711 > secret
+	target_start disk.img --size 4M --chap-user db --chap-secret-file secret
+	daemon_use
+	local step
+	for step in list restart; do
+		attach_socket db "$TARGET_URL" --chap-user db --chap-secret-file secret --persist
+		iser-attach $step
+		iser-attach reload
+		grep -q libasan "/proc/$(daemon_pid)/maps" && skip 'the sanitizer keeps freed memory'
+		(($(copies_in_memory text-4711) > 0)) || fail 'the search finds nothing'
+		iser-attach detach db --forget
+		assert_equal "$step $(copies_in_memory text-4711)" "$step 0"
+	done
+}
+
 context_switches() {
 	awk '/ctxt_switches/ { sum += $2 } END { print sum }' "/proc/$(daemon_pid)"/task/*/status
 }

@@ -44,6 +44,32 @@ test_a_persisted_volume_returns_until_it_is_forgotten() {
 	assert_equal "$(volume_names)$(grep -rl a-long-secret-text etc state run || true)" ''
 }
 
+test_after_a_power_cut_only_persisted_volumes_return_and_only_on_their_own_disk() {
+	target_start a.img b.img --size 4M
+	daemon_use
+	mkdir etc cdi
+	echo "daemon = { cdi-directory = \"$WORK/cdi\"; };" > etc/iser-attach.conf
+	attach_socket kept "${TARGET_URLS[0]}" --persist --exclusive
+	attach_socket swapped "${TARGET_URLS[1]}" --persist
+	attach_socket passing "${TARGET_URLS[1]}" --read-only
+	local pid
+	pid=$(daemon_pid)
+	kill -KILL "$(supervisor_pid)" "$pid"
+	wait_until 5 process_is_gone "$pid"
+	rm -r run
+	sed -i 's/"boot_id": "/&earlier/' state/volumes/*.json
+	touch cdi/iser-attach-passing.json
+	target_stop
+	target_start a.img c.img --size 4M --listen "127.0.0.1:$TARGET_PORT"
+	iser-attachd --background
+	wait_until 5 volume_is kept up
+	socket_io kept 'read 0 4k'
+	wait_until 5 has_failed_once swapped
+	assert_match "$(volume_field swapped '"\(.path) \(.last_error)"')" '^null .*naa'
+	assert_equal "$(volume_names)$(ls cdi)" 'kept swapped'
+	iser-attach shutdown
+}
+
 test_a_failed_persist_attaches_nothing() {
 	target_start disk.img --size 4M
 	daemon_use
