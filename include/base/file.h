@@ -17,5 +17,9 @@ int file_read(const char *path, size_t limit_bytes, char **text, size_t *length,
 int file_replace(const char *path, mode_t mode, const void *data, size_t length,
 		 struct fault *fault);
 
+/* As safe against a crash of the process, and far faster. A power cut may lose or empty it. */
+int file_replace_unsynced(const char *path, mode_t mode, const void *data, size_t length,
+			  struct fault *fault);
+
 /* mkdir -p. @mode applies to the last directory only. */
 int file_make_directory(const char *path, mode_t mode, struct fault *fault);

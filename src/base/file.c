@@ -67,7 +67,7 @@ int file_read(const char *path, size_t limit_bytes, char **text, size_t *length,
 }
 
 /* Returns 0 or a positive errno, like the two below. */
-static int write_durably(int fd, mode_t mode, const char *data, size_t length)
+static int write_all(int fd, mode_t mode, const char *data, size_t length, bool durably)
 {
 	while (length > 0) {
 		ssize_t written = TEMP_FAILURE_RETRY(write(fd, data, length));
@@ -77,7 +77,7 @@ static int write_durably(int fd, mode_t mode, const char *data, size_t length)
 		data += written;
 		length -= (size_t)written;
 	}
-	return fchmod(fd, mode) || fsync(fd) ? errno : 0;
+	return fchmod(fd, mode) || (durably && fsync(fd)) ? errno : 0;
 }
 
 static int sync_directory(const char *path)
@@ -93,7 +93,7 @@ static int sync_directory(const char *path)
 	return error;
 }
 
-static int replace(const char *path, mode_t mode, const void *data, size_t length)
+static int replace(const char *path, mode_t mode, const void *data, size_t length, bool durably)
 {
 	char copy[PATH_MAX];
 	char temporary[PATH_MAX];
@@ -113,20 +113,28 @@ static int replace(const char *path, mode_t mode, const void *data, size_t lengt
 	if (fd < 0)
 		return errno;
 
-	int error = write_durably(fd, mode, data, length);
+	int error = write_all(fd, mode, data, length, durably);
 
 	close(fd);
 	if (!error && rename(temporary, path))
 		error = errno;
 	if (error)
 		unlink(temporary);
-	return error ? error : sync_directory(directory);
+	return error || !durably ? error : sync_directory(directory);
 }
 
 int file_replace(const char *path, mode_t mode, const void *data, size_t length,
 		 struct fault *fault)
 {
-	int error = replace(path, mode, data, length);
+	int error = replace(path, mode, data, length, true);
+
+	return error ? file_fault(fault, error, "write", path) : 0;
+}
+
+int file_replace_unsynced(const char *path, mode_t mode, const void *data, size_t length,
+			  struct fault *fault)
+{
+	int error = replace(path, mode, data, length, false);
 
 	return error ? file_fault(fault, error, "write", path) : 0;
 }

@@ -10,7 +10,7 @@
 #include "threads.h"
 
 struct item {
-	struct entry *entry;
+	struct daemon_entry *entry;
 	bool created;	/* the entry is this request's */
 	bool opened;	/* this request attached it */
 	bool persisted; /* this request added it to the configuration */
@@ -40,13 +40,13 @@ static bool has_default_name(const struct attach_options *options)
 }
 
 /* With no name given, a volume that is the same in all else is the one that is meant. */
-static struct entry *find_twin(struct daemon *daemon, struct attach_options *options)
+static struct daemon_entry *find_twin(struct daemon *daemon, struct attach_options *options)
 {
 	char name[VOLUME_NAME_SIZE];
 
 	text_copy(name, sizeof(name), options->name);
 	list_for_each(node, &daemon->entries) {
-		struct entry *entry = container_of(node, struct entry, node);
+		struct daemon_entry *entry = container_of(node, struct daemon_entry, node);
 
 		if (entry->record.options.disk.lun != options->disk.lun)
 			continue;
@@ -67,7 +67,7 @@ static bool find_existing(struct batch *batch)
 	struct daemon *daemon = batch->request->daemon;
 
 	for (size_t i = 0; i < batch->count; i++) {
-		struct entry *entry = registry_find(daemon, batch->each[i].name);
+		struct daemon_entry *entry = registry_find(daemon, batch->each[i].name);
 
 		if (!entry && has_default_name(&batch->each[i]))
 			entry = find_twin(daemon, &batch->each[i]);
@@ -106,7 +106,7 @@ static int own_entries(struct batch *batch, struct fault *fault)
 	return error;
 }
 
-static int check_existing(struct request *request, struct entry *entry,
+static int check_existing(struct request *request, struct daemon_entry *entry,
 			  const struct attach_options *wanted, struct fault *fault)
 {
 	char difference[FAULT_TEXT_SIZE - 200];

@@ -10,20 +10,23 @@
 
 #define FIRST_RETRY_MS 250U
 #define LAST_RETRY_MS 10000U
-#define DOUBLINGS_MAX 6U
+/* A target that answers and refuses is unlikely to change its mind soon. */
+#define LAST_REFUSED_RETRY_MS 60000U
+#define DOUBLINGS_MAX 8U
 #define TAKE_OVER_WAIT_MS 10000
 
 /* With the daemon's lock held. */
-static void put_off(struct entry *entry)
+static void put_off(struct daemon_entry *entry)
 {
-	uint32_t delay_ms =
-		MIN(FIRST_RETRY_MS << MIN(entry->failures, DOUBLINGS_MAX), LAST_RETRY_MS);
+	bool refused = !entry->record.has_disk && entry->last_error.kind != FAULT_UNREACHABLE;
+	uint32_t longest_ms = refused ? LAST_REFUSED_RETRY_MS : LAST_RETRY_MS;
+	uint32_t delay_ms = MIN(FIRST_RETRY_MS << MIN(entry->failures, DOUBLINGS_MAX), longest_ms);
 
 	entry->failures++;
 	entry->next_attempt_ns = deadline_in(delay_ms - arc4random_uniform(delay_ms / 4));
 }
 
-static void note_failure(struct entry *entry, const struct fault *fault)
+static void note_failure(struct daemon_entry *entry, const struct fault *fault)
 {
 	struct daemon *daemon = entry->daemon;
 
@@ -42,7 +45,7 @@ static void note_failure(struct entry *entry, const struct fault *fault)
 
 static void *attempt(void *argument)
 {
-	struct entry *entry = argument;
+	struct daemon_entry *entry = argument;
 	struct daemon *daemon = entry->daemon;
 	struct fault fault;
 
@@ -57,7 +60,7 @@ static void *attempt(void *argument)
 	return NULL;
 }
 
-static void start(struct entry *entry)
+static void start(struct daemon_entry *entry)
 {
 	if (thread_start_detached("attach", attempt, entry)) {
 		put_off(entry);
@@ -74,7 +77,7 @@ static uint64_t start_due(struct daemon *daemon, bool take_overs_only)
 	uint64_t next_ns = SCHEDULER_NEVER;
 
 	list_for_each(node, &daemon->waiting) {
-		struct entry *entry = container_of(node, struct entry, waiting_node);
+		struct daemon_entry *entry = container_of(node, struct daemon_entry, waiting_node);
 		unsigned int limit = entry->failures ? SIDE_BY_SIDE_MAX * 3 / 4 : SIDE_BY_SIDE_MAX;
 
 		/* The end of an attempt brings the main thread back here. */
@@ -111,7 +114,7 @@ static void add_recorded(void *context, const char *name, const struct record *r
 	}
 	pthread_mutex_lock(&daemon->lock);
 
-	struct entry *entry = registry_add(daemon, &record->options);
+	struct daemon_entry *entry = registry_add(daemon, &record->options);
 
 	if (entry) {
 		entry->record = *record;

@@ -152,7 +152,7 @@ static int act_and_report(struct request *request, attachment_action *act, struc
 	struct daemon *daemon = request->daemon;
 	struct attachment *attachment;
 	char name[VOLUME_NAME_SIZE];
-	struct entry *entry;
+	struct daemon_entry *entry;
 	int error = selector_resolve_one(daemon, request_text(request, "volume"), name, fault);
 
 	if (!error)
@@ -190,7 +190,7 @@ static int serve_rescan(struct request *request, struct fault *fault)
 	return act_and_report(request, rescan, fault);
 }
 
-static int change_options(struct request *request, struct entry *entry, struct fault *fault)
+static int change_options(struct request *request, struct daemon_entry *entry, struct fault *fault)
 {
 	struct attach_options options = entry->record.options;
 	const char *key;
@@ -215,7 +215,7 @@ static int serve_set(struct request *request, struct fault *fault)
 {
 	struct daemon *daemon = request->daemon;
 	char name[VOLUME_NAME_SIZE];
-	struct entry *entry;
+	struct daemon_entry *entry;
 	int error = selector_resolve_one(daemon, request_text(request, "volume"), name, fault);
 
 	if (!error)

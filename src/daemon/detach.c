@@ -18,7 +18,7 @@ struct batch {
 static int detach_named(struct batch *batch, const char *name, struct fault *fault)
 {
 	struct request *request = batch->request;
-	struct entry *entry;
+	struct daemon_entry *entry;
 	int error = registry_own(request->daemon, name, &entry, fault);
 
 	if (error)

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cdi.h"
 
-static void note(struct entry *entry, const char *kind, const char *action, const char *path)
+static void note(struct daemon_entry *entry, const char *kind, const char *action, const char *path)
 {
 	char message[FAULT_TEXT_SIZE];
 
@@ -15,7 +15,7 @@ static void note(struct entry *entry, const char *kind, const char *action, cons
 	events_add(entry->daemon->events, entry_name(entry), kind, message);
 }
 
-int entry_save(struct entry *entry, struct fault *fault)
+int entry_save(struct daemon_entry *entry, struct fault *fault)
 {
 	struct daemon *daemon = entry->daemon;
 
@@ -33,7 +33,7 @@ int entry_save(struct entry *entry, struct fault *fault)
 	return error;
 }
 
-static void save_or_log(struct entry *entry)
+static void save_or_log(struct daemon_entry *entry)
 {
 	struct fault fault;
 
@@ -43,7 +43,7 @@ static void save_or_log(struct entry *entry)
 
 static void on_event(void *context, enum volume_event_kind kind, const char *message)
 {
-	struct entry *entry = context;
+	struct daemon_entry *entry = context;
 
 	events_add(entry->daemon->events, entry_name(entry), volume_event_kind_name(kind), message);
 }
@@ -51,7 +51,7 @@ static void on_event(void *context, enum volume_event_kind kind, const char *mes
 static int on_record(void *context, const char *identifier, const struct volume_info *info,
 		     struct fault *fault)
 {
-	struct entry *entry = context;
+	struct daemon_entry *entry = context;
 	struct record *record = &entry->record;
 
 	pthread_mutex_lock(&entry->daemon->lock);
@@ -75,7 +75,7 @@ static int on_record(void *context, const char *identifier, const struct volume_
 	return error;
 }
 
-void entry_publish(struct entry *entry, const char *cdi_directory, bool present)
+void entry_publish(struct daemon_entry *entry, const char *cdi_directory, bool present)
 {
 	const struct attach_options *options = &entry->record.options;
 	struct fault fault;
@@ -89,7 +89,7 @@ void entry_publish(struct entry *entry, const char *cdi_directory, bool present)
 		log_warning(options->name, "containers cannot ask for it by name: %s", fault.text);
 }
 
-static void publish(struct entry *entry, bool present)
+static void publish(struct daemon_entry *entry, bool present)
 {
 	char directory[PATH_MAX];
 
@@ -99,7 +99,7 @@ static void publish(struct entry *entry, bool present)
 	entry_publish(entry, directory, present);
 }
 
-static void forget_disk(struct entry *entry)
+static void forget_disk(struct daemon_entry *entry)
 {
 	pthread_mutex_lock(&entry->daemon->lock);
 	entry->record.has_disk = false;
@@ -108,7 +108,7 @@ static void forget_disk(struct entry *entry)
 	record_remove(&entry->daemon->records, entry_name(entry));
 }
 
-void entry_apply_no_path_timeout(struct entry *entry, struct attachment *attachment)
+void entry_apply_no_path_timeout(struct daemon_entry *entry, struct attachment *attachment)
 {
 	pthread_mutex_lock(&entry->daemon->lock);
 
@@ -120,7 +120,7 @@ void entry_apply_no_path_timeout(struct entry *entry, struct attachment *attachm
 	disk_set_no_path_timeout(attachment_disk(attachment), timeout_ms);
 }
 
-static void adopt(struct entry *entry, struct attachment *attachment)
+static void adopt(struct daemon_entry *entry, struct attachment *attachment)
 {
 	const char *path = attachment_path(attachment);
 	bool moved = strcmp(entry->record.path, path) != 0;
@@ -139,7 +139,7 @@ static void adopt(struct entry *entry, struct attachment *attachment)
 	publish(entry, true);
 }
 
-int entry_open(struct entry *entry, bool preempt, struct fault *fault)
+int entry_open(struct daemon_entry *entry, bool preempt, struct fault *fault)
 {
 	struct record before = entry->record;
 	struct attachment_hooks hooks = {
@@ -168,7 +168,7 @@ int entry_open(struct entry *entry, bool preempt, struct fault *fault)
 	return error;
 }
 
-void entry_close(struct entry *entry)
+void entry_close(struct daemon_entry *entry)
 {
 	struct attachment *attachment = registry_take_attachment(entry);
 
@@ -181,7 +181,8 @@ void entry_close(struct entry *entry)
 	forget_disk(entry);
 }
 
-int entry_detach(struct entry *entry, bool force, struct request *request, struct fault *fault)
+int entry_detach(struct daemon_entry *entry, bool force, struct request *request,
+		 struct fault *fault)
 {
 	bool left_behind = !entry->attachment && entry->record.has_disk;
 	int error = left_behind ? entry_open(entry, false, fault) : 0;
@@ -201,7 +202,7 @@ int entry_detach(struct entry *entry, bool force, struct request *request, struc
 	return 0;
 }
 
-void entry_set_persistent(struct entry *entry, bool persistent)
+void entry_set_persistent(struct daemon_entry *entry, bool persistent)
 {
 	if (entry->record.persistent == persistent)
 		return;
@@ -212,7 +213,7 @@ void entry_set_persistent(struct entry *entry, bool persistent)
 		save_or_log(entry);
 }
 
-int entry_set_no_path_timeout(struct entry *entry, uint64_t timeout_ms, struct fault *fault)
+int entry_set_no_path_timeout(struct daemon_entry *entry, uint64_t timeout_ms, struct fault *fault)
 {
 	pthread_mutex_lock(&entry->daemon->lock);
 	entry->record.options.disk.no_path_timeout_ms = timeout_ms;

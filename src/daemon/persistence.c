@@ -15,7 +15,7 @@ struct reconciling {
 	json_t *names; /* of the volumes that the daemon had before */
 };
 
-void persistence_note_detached(struct entry *entry)
+void persistence_note_detached(struct daemon_entry *entry)
 {
 	struct fault fault;
 
@@ -35,7 +35,7 @@ static bool was_detached(struct daemon *daemon, const struct attach_options *opt
 	return same;
 }
 
-void persistence_note_attached(struct entry *entry)
+void persistence_note_attached(struct daemon_entry *entry)
 {
 	if (was_detached(entry->daemon, &entry->record.options))
 		entry_set_persistent(entry, true);
@@ -68,7 +68,7 @@ static bool want(struct daemon *daemon, const struct attach_options *options)
 	pthread_mutex_lock(&daemon->lock);
 
 	bool exists = registry_find(daemon, options->name);
-	struct entry *entry = exists ? NULL : registry_add(daemon, options);
+	struct daemon_entry *entry = exists ? NULL : registry_add(daemon, options);
 
 	if (entry) {
 		registry_want(entry);
@@ -83,7 +83,7 @@ static bool want(struct daemon *daemon, const struct attach_options *options)
 }
 
 /* The functions from here to reconcile_entry() return true if they have closed the volume. */
-static bool drop(struct reconciling *reconciling, struct entry *entry)
+static bool drop(struct reconciling *reconciling, struct daemon_entry *entry)
 {
 	struct fault fault;
 
@@ -97,7 +97,7 @@ static bool drop(struct reconciling *reconciling, struct entry *entry)
 	return false;
 }
 
-static bool change(struct reconciling *reconciling, struct entry *entry,
+static bool change(struct reconciling *reconciling, struct daemon_entry *entry,
 		   struct attach_options *wanted)
 {
 	struct request *request = reconciling->request;
@@ -142,7 +142,7 @@ static void reconcile_entry(void *context, size_t index)
 	const struct configured_volume *volume =
 		configuration_volume_find(reconciling->configuration, name);
 	struct attach_options wanted;
-	struct entry *entry;
+	struct daemon_entry *entry;
 	struct fault fault;
 	bool closed = false;
 

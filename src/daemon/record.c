@@ -160,7 +160,8 @@ static int write_document(const char *path, json_t *document, struct fault *faul
 
 	text[length++] = '\n';
 
-	int error = file_replace(path, 0600, text, length, fault);
+	/* A record counts only until the next boot, so it need not reach the disk. */
+	int error = file_replace_unsynced(path, 0600, text, length, fault);
 
 	explicit_bzero(text, length);
 	free(text);

@@ -8,12 +8,12 @@
 #include "base/text.h"
 #include "threads.h"
 
-static struct entry *entry_of(struct list *node)
+static struct daemon_entry *entry_of(struct list *node)
 {
-	return container_of(node, struct entry, node);
+	return container_of(node, struct daemon_entry, node);
 }
 
-static bool is_listed(const struct entry *entry)
+static bool is_listed(const struct daemon_entry *entry)
 {
 	return entry->attachment || entry->wanted;
 }
@@ -23,22 +23,22 @@ static int compare_names(const void *a, const void *b)
 	return strcmp(a, b);
 }
 
-struct entry *registry_find(struct daemon *daemon, const char *name)
+struct daemon_entry *registry_find(struct daemon *daemon, const char *name)
 {
 	char **found = tfind(name, &daemon->names, compare_names);
 
-	return found ? container_of(*found, struct entry, record.options.name) : NULL;
+	return found ? container_of(*found, struct daemon_entry, record.options.name) : NULL;
 }
 
-void registry_want(struct entry *entry)
+void registry_want(struct daemon_entry *entry)
 {
 	entry->wanted = true;
 	list_append(&entry->daemon->waiting, &entry->waiting_node);
 }
 
-struct entry *registry_add(struct daemon *daemon, const struct attach_options *options)
+struct daemon_entry *registry_add(struct daemon *daemon, const struct attach_options *options)
 {
-	struct entry *entry = calloc(1, sizeof(*entry));
+	struct daemon_entry *entry = calloc(1, sizeof(*entry));
 	struct list *before = daemon->entries.previous;
 
 	if (!entry)
@@ -75,11 +75,11 @@ static int not_found(const char *name, struct fault *fault)
 			 name);
 }
 
-int registry_own(struct daemon *daemon, const char *name, struct entry **result,
+int registry_own(struct daemon *daemon, const char *name, struct daemon_entry **result,
 		 struct fault *fault)
 {
 	uint64_t deadline_ns = deadline_in(REGISTRY_WAIT_MS);
-	struct entry *entry;
+	struct daemon_entry *entry;
 	int error = 0;
 
 	pthread_mutex_lock(&daemon->lock);
@@ -92,7 +92,7 @@ int registry_own(struct daemon *daemon, const char *name, struct entry **result,
 	return entry ? error : not_found(name, fault);
 }
 
-void registry_disown(struct entry *entry)
+void registry_disown(struct daemon_entry *entry)
 {
 	struct daemon *daemon = entry->daemon;
 
@@ -104,7 +104,7 @@ void registry_disown(struct entry *entry)
 	pthread_mutex_unlock(&daemon->lock);
 }
 
-struct attachment *registry_take_attachment(struct entry *entry)
+struct attachment *registry_take_attachment(struct daemon_entry *entry)
 {
 	struct daemon *daemon = entry->daemon;
 	struct attachment *attachment = entry->attachment;
@@ -120,7 +120,7 @@ struct attachment *registry_take_attachment(struct entry *entry)
 	return attachment;
 }
 
-void registry_remove(struct entry *entry)
+void registry_remove(struct daemon_entry *entry)
 {
 	struct daemon *daemon = entry->daemon;
 
@@ -135,14 +135,14 @@ void registry_remove(struct entry *entry)
 	free(entry);
 }
 
-int registry_pin(struct daemon *daemon, const char *name, struct entry **result,
+int registry_pin(struct daemon *daemon, const char *name, struct daemon_entry **result,
 		 struct attachment **attachment, struct fault *fault)
 {
 	int error = 0;
 
 	pthread_mutex_lock(&daemon->lock);
 
-	struct entry *entry = registry_find(daemon, name);
+	struct daemon_entry *entry = registry_find(daemon, name);
 
 	*result = entry;
 	*attachment = entry ? entry->attachment : NULL;
@@ -158,13 +158,13 @@ int registry_pin(struct daemon *daemon, const char *name, struct entry **result,
 	return error;
 }
 
-static void unpin_locked(struct entry *entry)
+static void unpin_locked(struct daemon_entry *entry)
 {
 	if (--entry->pins == 0 && !entry->attachment)
 		pthread_cond_broadcast(&entry->daemon->changed);
 }
 
-void registry_unpin(struct entry *entry)
+void registry_unpin(struct daemon_entry *entry)
 {
 	struct daemon *daemon = entry->daemon;
 
@@ -173,7 +173,7 @@ void registry_unpin(struct entry *entry)
 	pthread_mutex_unlock(&daemon->lock);
 }
 
-static void describe_waiting(const struct entry *entry, struct volume_status *status)
+static void describe_waiting(const struct daemon_entry *entry, struct volume_status *status)
 {
 	const struct disk_options *disk = &entry->record.options.disk;
 
@@ -187,7 +187,7 @@ static void describe_waiting(const struct entry *entry, struct volume_status *st
 	}
 }
 
-static void describe(const struct entry *entry, struct snapshot *snapshot)
+static void describe(const struct daemon_entry *entry, struct snapshot *snapshot)
 {
 	const struct attach_options *options = &entry->record.options;
 
@@ -212,7 +212,7 @@ static void describe(const struct entry *entry, struct snapshot *snapshot)
 }
 
 /* Called and returns with the daemon's lock held, and the entry still in the list. */
-static void visit_entry(struct entry *entry, snapshot_visitor *visit, void *context)
+static void visit_entry(struct daemon_entry *entry, snapshot_visitor *visit, void *context)
 {
 	struct attachment *attachment = entry->attachment;
 	struct snapshot snapshot;
@@ -235,7 +235,7 @@ void registry_visit(struct daemon *daemon, const char *name, snapshot_visitor *v
 {
 	pthread_mutex_lock(&daemon->lock);
 
-	struct entry *named = name ? registry_find(daemon, name) : NULL;
+	struct daemon_entry *named = name ? registry_find(daemon, name) : NULL;
 
 	if (named)
 		visit_entry(named, visit, context);

@@ -8,7 +8,7 @@
  * keeps it in the list and its attachment open. Fields change only under the daemon's lock; the
  * owner may read them without it.
  */
-struct entry {
+struct daemon_entry {
 	struct list node;
 	struct daemon *daemon;
 	bool owned;
@@ -26,18 +26,18 @@ struct entry {
 	uint64_t configured_timeout_ms;
 };
 
-static inline const char *entry_name(const struct entry *entry)
+static inline const char *entry_name(const struct daemon_entry *entry)
 {
 	return entry->record.options.name;
 }
 
 /* These four need the daemon's lock. */
 
-struct entry *registry_find(struct daemon *daemon, const char *name);
+struct daemon_entry *registry_find(struct daemon *daemon, const char *name);
 /* The new entry is the caller's own. NULL if memory ran out. */
-struct entry *registry_add(struct daemon *daemon, const struct attach_options *options);
+struct daemon_entry *registry_add(struct daemon *daemon, const struct attach_options *options);
 /* Has a new entry attached in the background. */
-void registry_want(struct entry *entry);
+void registry_want(struct daemon_entry *entry);
 /* Waits for any entry to change hands. Fails once @deadline_ns has passed. */
 int registry_wait(struct daemon *daemon, uint64_t deadline_ns, struct fault *fault);
 
@@ -45,18 +45,18 @@ int registry_wait(struct daemon *daemon, uint64_t deadline_ns, struct fault *fau
 #define REGISTRY_WAIT_MS 120000
 
 /* Waits until it is free. FAULT_NOT_FOUND if it has gone. */
-int registry_own(struct daemon *daemon, const char *name, struct entry **result,
+int registry_own(struct daemon *daemon, const char *name, struct daemon_entry **result,
 		 struct fault *fault);
-void registry_disown(struct entry *entry);
+void registry_disown(struct daemon_entry *entry);
 /* Unlinks and frees an entry that the caller owns and that has no attachment. */
-void registry_remove(struct entry *entry);
+void registry_remove(struct daemon_entry *entry);
 /* Takes the attachment from an entry that the caller owns, once nobody is using it. */
-struct attachment *registry_take_attachment(struct entry *entry);
+struct attachment *registry_take_attachment(struct daemon_entry *entry);
 
 /* FAULT_NOT_FOUND unless it is attached. The attachment stays open until it is unpinned. */
-int registry_pin(struct daemon *daemon, const char *name, struct entry **result,
+int registry_pin(struct daemon *daemon, const char *name, struct daemon_entry **result,
 		 struct attachment **attachment, struct fault *fault);
-void registry_unpin(struct entry *entry);
+void registry_unpin(struct daemon_entry *entry);
 
 /* All that is reported about a volume, at one moment. */
 struct snapshot {

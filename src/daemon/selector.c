@@ -28,7 +28,7 @@ bool selector_url_matches(const struct url *url, const struct attach_options *op
 	return false;
 }
 
-static bool matches(const struct selector *selector, const struct entry *entry)
+static bool matches(const struct selector *selector, const struct daemon_entry *entry)
 {
 	if (selector->is_url)
 		return selector_url_matches(&selector->url, &entry->record.options);
@@ -47,7 +47,7 @@ static int collect(struct daemon *daemon, const struct selector *selector, json_
 
 	pthread_mutex_lock(&daemon->lock);
 	list_for_each(node, &daemon->entries) {
-		struct entry *entry = container_of(node, struct entry, node);
+		struct daemon_entry *entry = container_of(node, struct daemon_entry, node);
 
 		if (matches(selector, entry) &&
 		    json_array_append_new(names, json_string(entry_name(entry))))

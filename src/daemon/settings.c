@@ -38,7 +38,7 @@ static void move_cdi_files(struct daemon *daemon, const char *directory)
 {
 	char previous[PATH_MAX];
 	struct fault ignored;
-	struct entry *entry;
+	struct daemon_entry *entry;
 	json_t *name;
 	size_t index;
 

@@ -24,7 +24,7 @@ struct sweep {
 };
 
 /* A volume that was not detached by its user is attached again by the next daemon. */
-static void close_idle(struct entry *entry)
+static void close_idle(struct daemon_entry *entry)
 {
 	struct fault fault;
 
@@ -35,7 +35,7 @@ static void close_idle(struct entry *entry)
 			    fault.text);
 }
 
-static bool is_in_use(struct entry *entry)
+static bool is_in_use(struct daemon_entry *entry)
 {
 	struct fault fault;
 
@@ -56,11 +56,11 @@ static bool is_in_use(struct entry *entry)
 	return true;
 }
 
-static struct entry *own_if_free(struct daemon *daemon, const char *name)
+static struct daemon_entry *own_if_free(struct daemon *daemon, const char *name)
 {
 	pthread_mutex_lock(&daemon->lock);
 
-	struct entry *entry = registry_find(daemon, name);
+	struct daemon_entry *entry = registry_find(daemon, name);
 
 	if (entry && entry->owned)
 		entry = NULL;
@@ -73,7 +73,7 @@ static struct entry *own_if_free(struct daemon *daemon, const char *name)
 static void release_one(void *context, size_t index)
 {
 	struct sweep *sweep = context;
-	struct entry *entry =
+	struct daemon_entry *entry =
 		own_if_free(sweep->daemon, json_string_value(json_array_get(sweep->names, index)));
 
 	if (!entry)
@@ -159,7 +159,7 @@ void stopping_expect_power_off(struct daemon *daemon)
 {
 	struct attachment *attachment;
 	struct fault ignored;
-	struct entry *entry;
+	struct daemon_entry *entry;
 
 	if (atomic_exchange(&daemon->host_going_down, true))
 		return;

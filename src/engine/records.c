@@ -89,7 +89,7 @@ static int load(const char *path, json_t **document, bool *exists, struct fault 
 }
 
 static int store(const struct engine *engine, const char *kind, const char *path,
-		 const json_t *document, struct fault *fault)
+		 const json_t *document, bool durably, struct fault *fault)
 {
 	char directory[PATH_MAX];
 	char *text = json_dumps(document, JSON_INDENT(1));
@@ -101,7 +101,8 @@ static int store(const struct engine *engine, const char *kind, const char *path
 	int error = file_make_directory(directory, 0700, fault);
 
 	if (!error)
-		error = file_replace(path, 0600, text, strlen(text), fault);
+		error = (durably ? file_replace : file_replace_unsynced)(path, 0600, text,
+									 strlen(text), fault);
 	free(text);
 	return error;
 }
@@ -199,7 +200,7 @@ static int write_slot(struct engine_target *target, const char *path, json_t *ol
 	json_t *document = json_pack("{s:i, s:I, s:o}", "version", FORMAT_VERSION, "isid_prefix",
 				     (json_int_t)get_be32(record->isid_prefix), "slots", slots);
 	int error = failed ? fault_out_of_memory(fault)
-			   : store(target->engine, "sessions", path, document, fault);
+			   : store(target->engine, "sessions", path, document, true, fault);
 
 	json_decref(document);
 	return error;
@@ -341,7 +342,7 @@ int mark_place(struct disk *disk, enum predecessor predecessor, struct fault *fa
 			(int)target->record.slot, "queues", (int)disk->options.queues);
 
 		file_path(target->engine, "writers", name, path);
-		error = store(target->engine, "writers", path, document, fault);
+		error = store(target->engine, "writers", path, document, false, fault);
 		json_decref(document);
 	}
 	if (!error)
