@@ -127,6 +127,23 @@ test_a_full_disk_is_an_error_and_passes() {
 	round_trip "$TARGET_URL" small/disk.img
 }
 
+test_a_block_device_is_served_and_zeroed() {
+	local device
+	head -c 4M /dev/urandom > backing.img
+	device=$(losetup --find --show --sector-size 4096 backing.img) || skip 'it has no loop device'
+	defer losetup --detach "$device"
+	refuses 2 'cannot be grown' "$device" --size 8M
+	refuses 2 'writable file' "$device" --protection
+	target_start "$device"
+	assert_match "$(< "$TARGET_LOG")" 'no identifier of its own'
+	round_trip "$TARGET_URL" backing.img
+	truncate -s 1M holes.img
+	iser-attach copy --offset 512 holes.img "$TARGET_URL"
+	cmp -n 1M backing.img /dev/zero 512
+	cmp -n 512 backing.img source.img
+	cmp -n 1M backing.img source.img 1049088 1049088
+}
+
 test_sighup_finds_growth() {
 	target_start disk.img --size 1M
 	truncate -s 3M disk.img
