@@ -259,6 +259,10 @@ static void set_info(struct volume *volume, const struct volume_info *info)
 	const char *name = *identity->designator ? identity->designator : identity->serial;
 	uint32_t hash = crc32_ieee(0, (const uint8_t *)name, strlen(name));
 
+	if (info->weak_identity) {
+		name = pool_config(volume->pool)->settings->target_name;
+		hash = crc32_ieee(hash, (const uint8_t *)name, strlen(name));
+	}
 	volume->info = *info;
 	volume->info.max_request_bytes = REQUEST_MAX_BYTES;
 	while (volume->info.max_request_bytes > fits)
