@@ -29,6 +29,7 @@ struct rewriter {
 	const char *key;  /* the latest on this line */
 	unsigned int depth;
 	unsigned int keys[NESTING_MAX + 1];
+	bool is_list[NESTING_MAX + 1];
 	unsigned int opening_line[NESTING_MAX + 1];
 };
 
@@ -135,6 +136,7 @@ static const char *take_punctuation(struct rewriter *rewriter)
 		if (rewriter->depth == NESTING_MAX)
 			return "the brackets are nested too deeply; check that each is closed";
 		rewriter->keys[++rewriter->depth] = 0;
+		rewriter->is_list[rewriter->depth] = character != '{';
 		rewriter->opening_line[rewriter->depth] = rewriter->line;
 	} else if (strchr("})]", character)) {
 		if (rewriter->depth == 0)
@@ -160,6 +162,10 @@ static const char *take_token(struct rewriter *rewriter)
 
 	if ((is_number || first == '"') && follows(rewriter, "\""))
 		return "two values have nothing between them; add a comma, or make them one";
+	/* libconfig leaks a string that it did not expect, and a daemon reloads many times. */
+	if ((is_number || first == '"') &&
+	    !follows(rewriter, rewriter->is_list[rewriter->depth] ? "[(," : "=:"))
+		return "a value or a quotation mark is out of place; write key = \"value\";";
 	if (is_number)
 		take_number(rewriter);
 	else if (first == '"')
