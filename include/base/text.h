@@ -1,6 +1,7 @@
 /* Keeping text from users and targets as text. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -10,6 +11,10 @@ void text_make_printable(char *text);
 /* snprintf() for a result that may be cut short. Returns false if it was. */
 bool text_format(char *buffer, size_t size, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
+
+/* vsnprintf(), and then text_make_printable(). */
+void text_vformat_printable(char *buffer, size_t size, const char *format, va_list list)
+	__attribute__((format(printf, 3, 0)));
 
 /* Returns false if @text had to be cut short. */
 bool text_copy(char *buffer, size_t size, const char *text);

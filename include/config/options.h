@@ -101,9 +101,9 @@ int attach_options_need_target(const struct attach_options *options, struct faul
 int attach_options_select_lun(struct attach_options *options, uint16_t lun, bool several,
 			      struct fault *fault);
 
-/* Call after disk_open(). FAULT_NOT_FOUND if @info is not the disk that `identity` asks for. */
-int attach_options_check_identity(const struct attach_options *options,
-				  const struct volume_info *info, struct fault *fault);
+/* For disk_hooks.check. FAULT_NOT_FOUND if @info is not the disk that `identity` asks for. */
+int attach_options_check_identity(const void *attach_options, const struct volume_info *info,
+				  struct fault *fault);
 
 enum options_audience {
 	OPTIONS_TO_SHOW, /* no secrets */

@@ -80,6 +80,10 @@ struct disk_hooks {
 	/* Optional. Runs on a worker, so it must not block. It is already logged. */
 	void (*event)(void *context, enum volume_event_kind kind, const char *message);
 	void *context;
+	/* Optional. May refuse a LUN before it is reserved. Runs on a worker, during disk_open().
+	 */
+	int (*check)(const void *wanted, const struct volume_info *info, struct fault *fault);
+	const void *wanted;
 	/*
 	 * Optional: the disk as an earlier process knew it. disk_open() then returns at once, even
 	 * with the target down, and I/O waits for a path that proves to lead to this very disk. A

@@ -40,6 +40,12 @@ bool text_format(char *buffer, size_t size, const char *format, ...)
 	return length >= 0 && (size_t)length < size;
 }
 
+void text_vformat_printable(char *buffer, size_t size, const char *format, va_list list)
+{
+	vsnprintf(buffer, size, format, list);
+	text_make_printable(buffer);
+}
+
 bool text_copy(char *buffer, size_t size, const char *text)
 {
 	return text_format(buffer, size, "%s", text);

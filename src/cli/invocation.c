@@ -209,21 +209,16 @@ static int select_only_disk(struct engine *engine, struct attach_options *option
 int command_open_disk(struct engine *engine, struct attach_options *options, struct disk **disk,
 		      struct fault *fault)
 {
-	const struct disk_hooks hooks = { .name = options->name };
-	struct volume_info info;
+	const struct disk_hooks hooks = {
+		.name = options->name,
+		.check = attach_options_check_identity,
+		.wanted = options,
+	};
 	int error = attach_options_need_target(options, fault);
 
 	if (!error && !options->has_lun)
 		error = select_only_disk(engine, options, fault);
 	if (!error)
 		error = disk_open(engine, &options->disk, &hooks, disk, fault);
-	if (error)
-		return explain_refusal(engine, options, fault);
-	disk_get_info(*disk, &info);
-	error = attach_options_check_identity(options, &info, fault);
-	if (error) {
-		disk_close(*disk, DISK_RELEASE);
-		*disk = NULL;
-	}
-	return error;
+	return error ? explain_refusal(engine, options, fault) : 0;
 }

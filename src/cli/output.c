@@ -52,8 +52,7 @@ void print_state(const char *state, int width)
 __attribute__((format(printf, 2, 0))) static const char *
 format_line(char line[LINE_SIZE], const char *format, va_list list)
 {
-	vsnprintf(line, LINE_SIZE, format, list);
-	text_make_printable(line);
+	text_vformat_printable(line, LINE_SIZE, format, list);
 	return line;
 }
 

@@ -202,9 +202,11 @@ int attach_options_select_lun(struct attach_options *options, uint16_t lun, bool
 	return check_socket_path(options, fault);
 }
 
-int attach_options_check_identity(const struct attach_options *options,
-				  const struct volume_info *info, struct fault *fault)
+int attach_options_check_identity(const void *attach_options, const struct volume_info *info,
+				  struct fault *fault)
 {
+	const struct attach_options *options = attach_options;
+
 	if (!options->identity[0] || strcmp(options->identity, info->identity.serial) == 0 ||
 	    disk_identity_equal(options->identity, info->identity.designator))
 		return 0;

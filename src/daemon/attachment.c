@@ -254,10 +254,8 @@ static int start_frontend(struct attachment *attachment, const struct attach_opt
 
 	configure_frontend(attachment, options);
 
-	int error = attach_options_check_identity(options, info, fault);
+	int error = record(attachment, info, fault);
 
-	if (!error)
-		error = record(attachment, info, fault);
 	if (error)
 		return error;
 	device_links_prepare(&attachment->links);
@@ -288,6 +286,8 @@ int attachment_open(struct engine *engine, const struct attach_options *options,
 		.name = attachment->name,
 		.event = on_disk_event,
 		.context = attachment,
+		.check = attach_options_check_identity,
+		.wanted = options,
 		.resume = attachment->hooks.resume,
 	};
 	int error = disk_open(engine, &options->disk, &disk_hooks, &attachment->disk, fault);

@@ -26,9 +26,8 @@ void request_warn(struct request *request, const char *subject, const char *form
 	va_list list;
 
 	va_start(list, format);
-	vsnprintf(text, sizeof(text), format, list);
+	text_vformat_printable(text, sizeof(text), format, list);
 	va_end(list);
-	text_make_printable(text);
 	log_warning(subject, "%s", text);
 	pthread_mutex_lock(&request->daemon->lock);
 	json_array_append_new(request->warnings, json_sprintf("%s: %s", subject, text));

@@ -77,7 +77,10 @@ static int claim_lun(struct disk *disk, const struct volume_info *info, struct f
 
 static int on_identified(void *owner, const struct volume_info *info, struct fault *fault)
 {
-	return claim_lun(((struct disk_lane *)owner)->disk, info, fault);
+	struct disk *disk = ((struct disk_lane *)owner)->disk;
+	int error = disk->hooks.check ? disk->hooks.check(disk->hooks.wanted, info, fault) : 0;
+
+	return error ? error : claim_lun(disk, info, fault);
 }
 
 static void on_event(void *owner, enum volume_event_kind kind, const char *message)

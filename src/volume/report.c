@@ -11,9 +11,8 @@ void volume_event(struct volume *volume, enum volume_event_kind kind, const char
 	va_list list;
 
 	va_start(list, format);
-	vsnprintf(message, sizeof(message), format, list);
+	text_vformat_printable(message, sizeof(message), format, list);
 	va_end(list);
-	text_make_printable(message);
 	volume->config.event(volume->config.owner, kind, message);
 }
 

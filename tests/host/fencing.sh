@@ -50,6 +50,16 @@ test_a_weak_identity_has_one_writer_under_any_spelling() {
 	assert_exit 7 'serial of its own' attach_socket second "${TGT_URL/127.0.0.1/localhost}/1"
 }
 
+test_the_wrong_disk_is_refused_before_it_is_preempted() {
+	target_start disk.img --size 16M
+	daemon_use
+	attach_socket holder "$TARGET_URL" --exclusive
+	echo data > image
+	assert_exit 6 "not 'another'" iser-attach copy image "$TARGET_URL" \
+		--initiator-name $HOST --exclusive --preempt --identity another
+	socket_io holder 'write -P 7 0 4k' flush
+}
+
 test_a_clean_detach_leaves_nothing_to_fence() {
 	target_start disk.img --size 16M
 	daemon_use

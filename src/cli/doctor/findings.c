@@ -17,8 +17,7 @@ __attribute__((format(printf, 5, 0))) static void record(struct examination *exa
 {
 	char finding[FAULT_TEXT_SIZE];
 
-	vsnprintf(text, FAULT_TEXT_SIZE, format, list);
-	text_make_printable(text);
+	text_vformat_printable(text, FAULT_TEXT_SIZE, format, list);
 	text_copy(finding, sizeof(finding), text);
 	char *fix = strcmp(verdict, "ok") == 0 ? NULL : strstr(finding, "; ");
 

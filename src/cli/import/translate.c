@@ -52,9 +52,8 @@ __attribute__((format(printf, 2, 3))) static void lose(struct translator *transl
 	va_list list;
 
 	va_start(list, format);
-	vsnprintf(text, sizeof(text), format, list);
+	text_vformat_printable(text, sizeof(text), format, list);
 	va_end(list);
-	text_make_printable(text);
 	json_array_append_new(translator->translation->lost, json_string(text));
 }
 
