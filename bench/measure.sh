@@ -166,22 +166,32 @@ note_machine() {
 	note machine "$(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo), $(nproc) CPUs, Linux $(uname -r)"
 }
 
-# count_system_calls SUBJECT WORKLOAD   that its daemon makes during one more run
-count_system_calls() {
-	local jobs=$WORK/calls.fio counts=$WORK/calls.csv ios
-	[[ ${PID_OF[$1]:-} ]] && is_wanted "$1" "$2" || return 0
+# note_system_calls SUBJECT WORKLOAD JQ_FILTER PERF_ARGUMENT...   the filter finds how many I/Os
+# the command did in the JSON that it prints
+note_system_calls() {
+	local counts=$WORK/calls.csv title="System calls for each I/O, $1, $2" ios
+	is_wanted "$1" "$2" || return 0
+	if ios=$(perf stat -x, -o "$counts" -e raw_syscalls:sys_enter "${@:4}" | sed -n '/^{/,$p' |
+		jq "$3"); then
+		note "$title" "$(awk -F, -v ios="$ios" '/sys_enter/ { printf "%.2f", $1 / ios }' "$counts")"
+	else
+		note "$title" "not measured: perf cannot count them here"
+	fi
+}
+
+count_daemon_calls() { # SUBJECT WORKLOAD
+	[[ ${PID_OF[$1]:-} ]] || return 0
 	{
 		printf '%s\n' '[global]' time_based "runtime=$RUN_SECONDS" norandommap
 		fio_job "$1" "$2" 0 | grep -v '^exec_'
-	} > "$jobs"
-	if ! perf stat -x, -o "$counts" -e raw_syscalls:sys_enter -p "${PID_OF[$1]}" -- \
-		fio --output-format json --output "$jobs.json" "$jobs"; then
-		note "System calls for each I/O, $1, $2" "not measured: perf cannot count them here"
-		return
-	fi
-	ios=$(jq '.jobs[0] | .read.total_ios + .write.total_ios' "$jobs.json")
-	note "System calls for each I/O, $1, $2" \
-		"$(awk -F, -v ios="$ios" '/sys_enter/ { printf "%.2f", $1 / ios }' "$counts")"
+	} > calls.fio
+	note_system_calls "$1" "$2" '.jobs[0] | .read.total_ios + .write.total_ios' \
+		-p "${PID_OF[$1]}" -- fio --output-format json calls.fio
+}
+
+count_bench_calls() { # URL
+	note_system_calls bench randread-4k-32 .requests \
+		-- iser-attach bench "$1" --json --time "${RUN_SECONDS}s"
 }
 
 resident_kib() { # PID

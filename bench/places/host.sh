@@ -69,9 +69,10 @@ measure_host() {
 	! wants_any_of qemu-fuse || attach_qemu_fuse
 	fio_runs socket qemu-socket fuse qemu-fuse
 	dd_runs
-	count_system_calls socket randread-4k-32
-	count_system_calls socket randwrite-4k-32
-	count_system_calls fuse randread-4k-32
+	count_bench_calls "$TARGET_URL"
+	count_daemon_calls socket randread-4k-32
+	count_daemon_calls socket randwrite-4k-32
+	count_daemon_calls fuse randread-4k-32
 }
 
 in_place measure_host "$1"

@@ -23,6 +23,7 @@ attach_peers() {
 measure_lab() {
 	local url=iser://$ROCE_A:$LIO_PORT/$LIO_IQN/0
 	fabric_up
+	modprobe ublk_drv
 	mount -t tracefs tracefs /sys/kernel/tracing
 	head -c ${LUN_MIB}M /dev/zero > /run/disk.img
 	lio_up /run/disk.img
@@ -34,10 +35,11 @@ measure_lab() {
 	! wants_any_of ublk || attach_ours ublk "$url" --ublk
 	attach_peers
 	fio_runs nbd qemu-nbd ublk kernel
-	count_system_calls nbd randread-4k-32
-	count_system_calls nbd randwrite-4k-32
-	count_system_calls ublk randread-4k-32
-	count_system_calls ublk randwrite-4k-32
+	count_bench_calls "$url"
+	count_daemon_calls nbd randread-4k-32
+	count_daemon_calls nbd randwrite-4k-32
+	count_daemon_calls ublk randread-4k-32
+	count_daemon_calls ublk randwrite-4k-32
 	note_footprint nbd
 }
 
