@@ -77,6 +77,7 @@ docker_stop() {
 docker_prepare() { # OPTION...
 	make_root
 	defer tail -n 5 docker.log
+	defer umount --quiet "$WORK/docker"
 	docker_start "$@"
 	defer docker_stop
 	tar -C root -c . | docker import - busybox
@@ -251,7 +252,7 @@ test_podman_gets_a_raw_device_by_cdi() {
 # in_container SCRIPT OPTION...   the guest's own programs, with a container's privileges
 in_container() {
 	timeout 120 podman run --rm --log-driver none --network host --env "U=$TARGET_URL" \
-		--env "PATH=/programs:/usr/bin" -v "$BUILD:/programs:ro" \
+		--env "PATH=/programs:/usr/bin" --tmpfs /run --tmpfs /var/lib -v "$BUILD:/programs:ro" \
 		-v /usr:/usr:ro -v /etc/libibverbs.d:/etc/libibverbs.d:ro "${@:2}" \
 		--rootfs "$WORK/bare" sh -ec "$1" 3>&-
 }
@@ -267,7 +268,7 @@ test_the_documented_flags_are_enough_inside_a_container() {
 	assert_equal "$(in_container 'iser-attach cat --length 12 "$U"')" 'from the LUN'
 	assert_equal "$(in_container 'head -c 12 "$(iser-attach "$U" --name v --fuse /mnt)"' \
 		--device /dev/fuse --cap-add SYS_ADMIN)" 'from the LUN'
-	assert_equal "$(in_container 'head -c 12 "$(iser-attach "$U" --name v)"; iser-attach detach -q v' \
+	assert_equal "$(in_container 'head -c 12 "$(iser-attach "$U" --name v)"; iser-attach detach v >&2' \
 		--privileged -v /dev:/dev --pid host)" 'from the LUN'
 
 	target_stop
