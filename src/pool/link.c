@@ -122,6 +122,7 @@ static void note_failure(struct link *link, const struct fault *fault)
 		return;
 	}
 	link->path->last_error = *fault;
+	link->pool->false_starts &= ~LINK_BIT(link->number);
 	link->pool->masks.untried &= ~LINK_BIT(link->number);
 	log_debug(portal_format(&link->path->portal, portal), "%s", fault->text);
 }
@@ -309,7 +310,7 @@ static void on_failed(void *owner, enum connection_stage stage, const struct fau
 		link->path->flaps = was_stable ? 1 : link->path->flaps + 1;
 		link->failures = MIN(link->path->flaps / pool->config.connections, 5);
 		if (age_ms(link) < FALSE_START_MS && link->sessions <= FALSE_STARTS_MAX)
-			pool->masks.untried |= LINK_BIT(link->number);
+			pool->false_starts |= LINK_BIT(link->number);
 		/* The disk may only be slow, and then the same deadline would fail it for ever. */
 		if (connection_task_timed_out(link->connection))
 			pool->command_timeout_ms = (uint32_t)MIN(

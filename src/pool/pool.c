@@ -242,7 +242,7 @@ bool pool_has_failed(const struct pool *pool, struct fault *fault)
 	const struct path *best = NULL;
 	char portal[PORTAL_TEXT_SIZE];
 
-	if (pool->masks.up || pool->masks.untried)
+	if (pool->masks.up || pool->masks.untried || pool->false_starts)
 		return false;
 	/* A portal that answered and said why tells more than one that did not answer. */
 	for (const struct path *path = pool->paths; path < pool->paths + pool->path_count; path++) {

@@ -53,6 +53,7 @@ struct path {
 struct pool {
 	struct pool_config config;
 	struct pool_links masks;
+	uint64_t false_starts; /* links that get another try before the pool counts as failed */
 	struct arena *buffers;
 	struct arena *scratch;
 	struct list clients;
