@@ -157,6 +157,8 @@ test_all_three_ride_out_a_reconnect() {
 	iser-attach run "$U" --read-only -- cat {} | pause_for_crash run > run.img &
 	jobs+=($!)
 	for name in cat copy run; do wait_until 10 test -e $name.started; done
+	# A pipe can hold copy's first megabyte before it has logged in.
+	wait_until 10 cmp -s -n 4096 written.img lun.img
 	target_crash
 	touch crashed
 	target_start_again
