@@ -3,6 +3,7 @@
 
 #include <string.h>
 #include <strings.h>
+#include <sys/prctl.h>
 #include <sys/un.h>
 #include <unistr.h>
 
@@ -141,6 +142,9 @@ static int finish_login(struct attach_options *options, const struct directories
 		error = fault_set(
 			fault, FAULT_USAGE,
 			"a target proves itself only after we have; give --chap-user too");
+	/* A core dump would hold the secrets, in whichever program this is. */
+	if (iscsi->chap.user[0])
+		prctl(PR_SET_DUMPABLE, 0);
 	if (error || iscsi->initiator_name[0])
 		return error;
 	error = initiator_name_find(directories->config, directories->state, &initiator, fault);

@@ -1,4 +1,6 @@
 /* Attach options: setting, JSON and comparison. */
+#include <sys/prctl.h>
+
 #include "fixture.h"
 
 TestSuite(options, .init = fixture_enter, .fini = scratch_leave);
@@ -43,6 +45,14 @@ Test(options, json_gives_the_same_options_back)
 	second.disk.preempt = true;
 	second.given = first.given;
 	cr_expect_arr_eq(&first, &second, sizeof(first));
+}
+
+Test(options, a_process_that_holds_a_secret_dumps_no_core)
+{
+	make_options(&first, KEYS("url", "iser://192.0.2.2/iqn.2026-01.com.example:db/1"));
+	cr_expect_eq(prctl(PR_GET_DUMPABLE), 1);
+	make_options(&first, KEYS(EVERY_OPTION));
+	cr_expect_eq(prctl(PR_GET_DUMPABLE), 0);
 }
 
 Test(options, no_secret_is_shown)
