@@ -14,6 +14,7 @@ PLACES = {
     "host": "Loopback",
     "url": "Your target",
     "costs": "Costs",
+    "boot": "Starting",
 }
 WORKLOADS = {
     "randread-4k-1": "4 KiB random read, depth 1",
