@@ -43,7 +43,7 @@ stop_daemon() {
 		timeout 30 iser-attach detach --force v
 	fi
 	timeout 30 iser-attach shutdown || kill -KILL "$(supervisor_pid)" "$(daemon_pid)"
-	tail -n 20 "$ISER_ATTACH_RUNTIME_DIR/daemon.log"
+	tail -n 20 "$ISER_ATTACH_RUNTIME_DIR/daemon.log" | cut -c 21-
 }
 
 # json_value KEY JSON   the first one; jq needs a second to start in the guest
@@ -148,17 +148,24 @@ assert_below() { # VALUE LIMIT WHAT
 	(($1 < $2)) || fail "$3: $1, where the limit is $2"
 }
 
-# fio_verify PATH MEBIBYTES OPTION...   random writes at depth 128, read back and checked
+# fio_verify PATH JOB...   random writes, at depth 128 unless a job says otherwise, all read back
 fio_verify() {
-	timeout 600 fio --name verify --filename "$1" --size "$2M" --rw randwrite --ioengine libaio \
-		--iodepth 128 --direct 1 --verify crc32c --verify_fatal 1 --verify_state_save 0 \
-		--thread --minimal "${@:3}" > fio.log || fail "fio failed: $(< fio.log)"
+	timeout 600 fio --filename "$1" --rw randwrite --ioengine libaio --iodepth 128 --direct 1 \
+		--verify crc32c --verify_fatal 1 --verify_state_save 0 --thread --minimal "${@:2}" \
+		> fio.log || fail "fio failed: $(< fio.log)"
 }
 
 # Sizes from 512 bytes to 4 MiB. An even spread would be a few large requests, and never deep.
+# Filling 128 buffers of 4 MiB takes fio long, so the short form gives those a job of their own.
 fio_verify_device() {
-	local sizes=512/30:1536/15:4k/25:8k/10:8704/10:64k/6:516k/3:4m/1
-	fio_verify "$DEVICE" "$(scaled 16 192)" --bssplit $sizes
+	local small=512/30:1536/15:4k/25:8k/10:8704/10
+	if [[ ${LONG:-} ]]; then
+		fio_verify "$DEVICE" --name all --size 96M --bssplit $small:64k/6:516k/3:4m/1
+	else
+		fio_verify "$DEVICE" --name small --size 3M --bssplit $small:64k/10 \
+			--name medium --offset 3M --size 1032k --bs 516k --iodepth 2 \
+			--name large --offset 8M --size 4M --bs 4M --iodepth 1
+	fi
 }
 
 lio_is_idle() {
