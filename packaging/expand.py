@@ -90,14 +90,15 @@ def flag_spellings(flag: Table) -> list[str]:
     return [f"--{flag['name']}"] + [f"--no-{flag['name']}"] * flag["negatable"]
 
 
+def bash_flag(flag: Table, spelling: str) -> str:
+    needs_value = flag["value"] and not flag["value_is_optional"]
+    return f"{spelling}={flag['value']}" if needs_value else spelling
+
+
 def bash_cases(program: Table) -> Iterator[str]:
     """Sets `operands`, and `flags`, each of which is --NAME or --NAME=KIND."""
     for command in program["commands"]:
-        flags = [
-            spelling + (f"={flag['value']}" if flag["value"] and not flag["value_is_optional"] else "")
-            for flag in command["flags"]
-            for spelling in flag_spellings(flag)
-        ]
+        flags = [bash_flag(f, spelling) for f in command["flags"] for spelling in flag_spellings(f)]
         operands = shell_array("operands", (command["operands"] or "").split())
         yield f"\t{command['name']}) {operands} {shell_array('flags', flags)} ;;"
     yield f"\t'') operands=({'|'.join(c['name'] for c in program['commands'])!r}) ;;"

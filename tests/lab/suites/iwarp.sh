@@ -12,7 +12,6 @@ serve_lio() {
 	mkdir "$LIO_TPG/np/$IWARP:$TGT_TCP_PORT"
 	: > /out/ready
 	until [[ -e /out/finished ]]; do sleep 0.2; done
-	lio_down
 	! dmesg | grep -E 'siw: .*(crc error|TERMINATE|invalid)' || fail "siw saw bad frames"
 }
 
@@ -22,20 +21,21 @@ guest_is_ready() { # PID
 }
 
 # The daemon reads ISER_ATTACH_IWARP when it starts, so each variant has its own.
-verify_with() ( # URL WORDS
+verify_with() ( # URL WORDS LARGEST_WRITE
 	local file
 	# shellcheck disable=SC2034 # the frame reads it
 	DEFERRED=()
 	trap run_deferred EXIT
+	echo "with '$2'"
 	export ISER_ATTACH_IWARP=$2
 	defer iser-attach shutdown
 	file=$(iser-attach "$1" --rdma soft --no-discover-paths --no-path-timeout 5s --name lio \
 		--fuse luns)
 	defer iser-attach detach lio --force
 	timeout 120 fio --name=verify --filename="$file" --ioengine=libaio --direct=1 --iodepth=32 \
-		--rw=randwrite --bsrange=512-1M --size="$(scaled 8M 64M)" --verify=crc32c \
+		--rw=randwrite --bsrange="512-$3" --size="$(scaled 4M 64M)" --verify=crc32c \
 		--verify_fatal=1 --randrepeat=0 --end_fsync=1 --output=fio.log || fail "$(< fio.log)"
-	cmp -n $((8 << 20)) "$file" out/lio.img
+	cmp -n $((4 << 20)) "$file" out/lio.img
 	assert_equal "$(iser-attach stats lio --json | jq -c '[.reconnects, .errors]')" '[0,0]'
 	assert_equal "$(iser-attach status lio --json |
 		jq -c '.paths[0] | [.provider, .key_strategy, .remote_invalidations > 0]')" \
@@ -43,7 +43,7 @@ verify_with() ( # URL WORDS
 )
 
 test_fio_verifies_against_lio_in_every_mode() {
-	local port tcp_port guest words
+	local port tcp_port guest url words
 	[[ -w /dev/fuse ]] || skip "/dev/fuse cannot be opened"
 	port=$(free_port) tcp_port=$(free_port)
 	mkdir out luns
@@ -56,10 +56,11 @@ test_fio_verifies_against_lio_in_every_mode() {
 	# Another guest may have the lab first.
 	wait_until 3600 guest_is_ready $guest
 
-	for words in '' crc revision-1 crc,revision-1 peer-to-peer; do
-		echo "with '$words'"
-		verify_with "iser://127.0.0.1:$port/$LIO_IQN/0" "$words"
-	done
+	url=iser://127.0.0.1:$port/$LIO_IQN/0
+	for words in '' crc peer-to-peer; do verify_with "$url" "$words" 1M; done
+	# Revision 1 states no IRD. Soft-iWARP tells LIO that it is 0, and then refuses LIO's RDMA Reads,
+	# which leaves the writes that travel as immediate data.
+	for words in revision-1 crc,revision-1; do verify_with "$url" "$words" 8K; done
 	assert_exit 3 'is not iWARP \((it hung up|its answer)' \
 		iser-attach cat --rdma soft "iser://127.0.0.1:$tcp_port/$LIO_IQN/0"
 	touch out/finished
