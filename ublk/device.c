@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <isa-l/crc64.h>
+#include <nettle/sha2.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -40,7 +40,13 @@ struct device {
 /* The kernel keeps 64 bits for a device's server. */
 static uint64_t mark_of(const char *identifier)
 {
-	return crc64_ecma_refl(0, (const uint8_t *)identifier, strlen(identifier));
+	struct sha256_ctx hash;
+	uint8_t digest[sizeof(uint64_t)];
+
+	sha256_init(&hash);
+	sha256_update(&hash, strlen(identifier), (const uint8_t *)identifier);
+	sha256_digest(&hash, sizeof(digest), digest);
+	return get_be64(digest);
 }
 
 static int run(const struct device *device, unsigned int number, unsigned int timeout_ms)
@@ -178,6 +184,23 @@ static void tune(const struct device *device)
 	blockdev_tune(&device->disk, "read_ahead_kb", "%u", READ_AHEAD_KIB);
 }
 
+static void abandon_volume(void *volume)
+{
+	volume_abandon(volume);
+}
+
+/* The kernel keeps the device locked until its read of the partition table has an answer. */
+static int give_up_starting(struct device *device, const struct frontend_config *config,
+			    struct fault *fault)
+{
+	for (unsigned int i = 0; i < config->queue_count; i++)
+		worker_call(config->queues[i].worker, abandon_volume, config->queues[i].volume);
+	run(device, UBLK_CMD_STOP_DEV, COMMAND_TIMEOUT_MS);
+	return fault_set(fault, FAULT_UNREACHABLE,
+			 "the target did not answer while the kernel read the partition table; "
+			 "attach again once it is back");
+}
+
 static int bring_up(struct device *device, const struct frontend_config *config,
 		    struct fault *fault)
 {
@@ -192,9 +215,7 @@ static int bring_up(struct device *device, const struct frontend_config *config,
 		return error;
 	error = run(device, UBLK_CMD_START_DEV, START_TIMEOUT_MS);
 	if (error == -ETIME)
-		return fault_set(fault, FAULT_UNREACHABLE,
-				 "the target did not answer while the kernel read the partition "
-				 "table; attach again once it is back");
+		return give_up_starting(device, config, fault);
 	if (error)
 		return refusal(fault, "start", error);
 	tune(device);

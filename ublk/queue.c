@@ -228,7 +228,7 @@ static void reap(struct ublk_queue *queue)
 		else if (completion->res == UBLK_IO_RES_NEED_GET_DATA)
 			fetch_payload(tag);
 		else if (completion->res == UBLK_IO_RES_ABORT)
-			log_error(queue->config.name, "another program removed the ublk device");
+			log_error(queue->config.name, "the ublk device was stopped");
 		else
 			log_error(queue->config.name, "the kernel refused a ublk command: %s",
 				  strerror(-completion->res));

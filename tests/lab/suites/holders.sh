@@ -10,9 +10,8 @@ assert_held() { # REGEX
 # held_by_process REGEX SETUP   a process in a mount namespace of its own runs SETUP, then stays
 held_by_process() {
 	rm -f ready
-	unshare --mount sh -ec "$2; : > ready; exec sleep 600" 3>&- &
+	unshare --mount sh -ec "$2; : > ready; exec sleep 60" 3>&- &
 	local holder=$!
-	defer kill $holder
 	wait_until 20 test -e ready
 	assert_held "${1/PROCESS/process $holder \\(sleep\\)}"
 	kill $holder
@@ -23,7 +22,8 @@ check_stacked_devices() { # PARTITION
 	local -x DM_DISABLE_UDEV=1
 	modprobe -a dm_crypt raid1 loop xts aes_generic
 
-	lvm <<< "vgcreate lab $1"$'\n'"lvcreate -qy --zero n --size 4M --name data lab"
+	vgcreate -y lab "$1" 3>&-
+	lvcreate -y --zero n --size 4M --name data lab 3>&-
 	assert_held "$1 is held by the LVM volume /dev/mapper/lab-data"
 	dmsetup remove lab-data
 
