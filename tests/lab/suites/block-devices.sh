@@ -85,7 +85,7 @@ check_outage() { # OPTION
 	attach "$1"
 	cable a loss 100%
 	defer cable a
-	fio_verify "$DEVICE" 2 --bs 4k --iodepth 200 &
+	fio_verify "$DEVICE" --name deep --size 2M --bs 4k --iodepth 200 &
 	load=$!
 	wait_until 30 has_in_flight 120
 	iser-attach restart
