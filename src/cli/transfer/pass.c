@@ -3,7 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <isa-l/crc64.h>
+#include <isa-l/crc.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -208,15 +208,16 @@ static bool start_piece(struct pipeline *line)
 	return true;
 }
 
+/* Not a 64-bit CRC: ISA-L 2.30 runs those with PCLMULQDQ even on a CPU that lacks it. */
 static void add_to_checksum(struct pass *pass, const struct piece *piece)
 {
 	if (piece->data[SOURCE]) {
 		pass->checksum =
-			crc64_ecma_refl(pass->checksum, piece->data[SOURCE], piece->length);
+			crc32_gzip_refl(pass->checksum, piece->data[SOURCE], piece->length);
 		return;
 	}
 	for (uint64_t done = 0; done < piece->length; done += sizeof(zeros))
-		pass->checksum = crc64_ecma_refl(pass->checksum, zeros,
+		pass->checksum = crc32_gzip_refl(pass->checksum, zeros,
 						 MIN(piece->length - done, sizeof(zeros)));
 }
 

@@ -24,7 +24,7 @@ struct pass {
 
 	uint64_t done_bytes;
 	uint64_t hole_bytes;
-	uint64_t checksum;
+	uint32_t checksum;
 	bool unflushed; /* what was copied may yet be lost */
 };
 

@@ -83,7 +83,8 @@ static int verify(const struct pass *copied, struct fault *fault)
 		pass.source = pass.destination;
 	pass.length = copied->done_bytes;
 	pass.until_end = false;
-	pass.done_bytes = pass.checksum = 0;
+	pass.done_bytes = 0;
+	pass.checksum = 0;
 	error = pass_run(&pass, fault);
 	if (error)
 		return fault_prefix(fault, "verification failed at offset %" PRIu64,
