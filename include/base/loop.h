@@ -29,7 +29,7 @@ struct loop_message {
 	struct loop_message *next;
 };
 
-int loop_new(struct loop **loop);
+int loop_new(struct loop **result);
 void loop_free(struct loop *loop);
 
 struct scheduler *loop_scheduler(struct loop *loop);

@@ -13,7 +13,7 @@ struct worker;
  */
 int thread_start(pthread_t *thread, const char *name, void *(*main)(void *), void *argument);
 
-int worker_new(const char *name, struct worker **worker);
+int worker_new(const char *name, struct worker **result);
 /* Stops the loop and joins the thread. */
 void worker_free(struct worker *worker);
 

@@ -63,7 +63,7 @@ struct disk;
  * @state_directory keeps ISIDs and the record of which LUNs may have writes in doubt. With NULL,
  * ISIDs are drawn afresh and nothing is saved.
  */
-int engine_new(const char *state_directory, struct engine **engine, struct fault *fault);
+int engine_new(const char *state_directory, struct engine **result, struct fault *fault);
 /* Every disk is closed. */
 void engine_free(struct engine *engine);
 
@@ -97,7 +97,7 @@ struct disk_hooks {
  * disk on one LUN is FAULT_IN_USE. A lost connection is always retried from then on.
  */
 int disk_open(struct engine *engine, const struct disk_options *options,
-	      const struct disk_hooks *hooks, struct disk **disk, struct fault *fault);
+	      const struct disk_hooks *hooks, struct disk **result, struct fault *fault);
 
 enum disk_closing {
 	DISK_RELEASE,	/* give up any reservation */

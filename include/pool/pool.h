@@ -63,7 +63,7 @@ struct pool_links {
 	uint64_t untried;    /* they have yet to succeed or fail for the first time */
 };
 
-int pool_new(const struct pool_config *config, struct pool **pool, struct fault *fault);
+int pool_new(const struct pool_config *config, struct pool **result, struct fault *fault);
 /* No client is left. Logs out, frees the pool and then calls @closed. */
 void pool_close(struct pool *pool, void (*closed)(void *context), void *context);
 

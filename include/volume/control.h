@@ -41,7 +41,7 @@ struct volume_config {
 	void *owner;
 };
 
-int volume_new(const struct volume_config *config, struct volume **volume, struct fault *fault);
+int volume_new(const struct volume_config *config, struct volume **result, struct fault *fault);
 
 /*
  * No request is outstanding. Frees the volume within a few seconds, and then calls @closed, with

@@ -73,6 +73,7 @@ static void *take_pages(struct arena *arena, size_t count)
 /* On NULL, *@obstacle is the account that has no room; the root stands for the pages too. */
 static void *try_get(struct arena_account *account, size_t bytes, struct arena_account **obstacle)
 {
+	struct arena *arena = account->arena;
 	size_t pages = pages_of(bytes);
 	size_t charge = pages * ARENA_PAGE_BYTES;
 
@@ -83,7 +84,7 @@ static void *try_get(struct arena_account *account, size_t bytes, struct arena_a
 			return NULL;
 	}
 
-	void *buffer = take_pages(account->arena, pages);
+	void *buffer = take_pages(arena, pages);
 
 	for (struct arena_account *level = account; buffer && level; level = level->parent)
 		level->held_bytes += charge;
@@ -173,6 +174,7 @@ void arena_account_init(struct arena_account *account, struct arena_account *par
 
 void *arena_get(struct arena_account *account, size_t bytes, struct arena_waiter *waiter)
 {
+	struct arena *arena = account->arena;
 	struct arena_account *obstacle = account;
 	void *buffer = try_get(account, bytes, &obstacle);
 
@@ -181,7 +183,7 @@ void *arena_get(struct arena_account *account, size_t bytes, struct arena_waiter
 		obstacle->contended = true;
 		waiter->account = account;
 		waiter->bytes = bytes;
-		list_append(&account->arena->waiters, &waiter->node);
+		list_append(&arena->waiters, &waiter->node);
 	}
 	return buffer;
 }

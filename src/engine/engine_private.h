@@ -123,7 +123,7 @@ struct disk {
 };
 
 /* engine.c */
-int engine_get_worker(struct engine *engine, unsigned int number, struct engine_worker **worker,
+int engine_get_worker(struct engine *engine, unsigned int number, struct engine_worker **result,
 		      struct fault *fault);
 int engine_discover_at(struct engine *engine, const struct target_options *options,
 		       const struct portal *portal, uint32_t timeout_ms,
@@ -144,7 +144,7 @@ void memory_release(struct engine *engine, const struct memory_plan *plan, void 
 /* targets.c */
 /* The target for these options, with at least @queues pools. */
 int engine_target_get(struct engine *engine, const struct target_options *options,
-		      unsigned int queues, struct engine_target **target, struct fault *fault);
+		      unsigned int queues, struct engine_target **result, struct fault *fault);
 void engine_target_put(struct engine_target *target);
 /* With the target's lock: brings every pool in line with the record's paths. */
 void engine_target_apply_paths(struct engine_target *target);
