@@ -1,6 +1,8 @@
 /* A failure in words, with the kind that decides a command's exit code. */
 #pragma once
 
+#include <errno.h>
+
 /* The values are the documented exit codes. */
 enum fault_kind {
 	FAULT_NONE = 0,
@@ -37,4 +39,8 @@ int fault_append(struct fault *fault, const char *format, ...)
 /* Copies @cause into @fault. Returns what fault_set() did. */
 int fault_copy(struct fault *fault, const struct fault *cause);
 
-int fault_out_of_memory(struct fault *fault);
+static inline int fault_out_of_memory(struct fault *fault)
+{
+	fault_set(fault, FAULT_HOST, "out of memory; free some, or raise this process's limit");
+	return -ENOMEM;
+}

@@ -83,9 +83,3 @@ int fault_copy(struct fault *fault, const struct fault *cause)
 	*fault = *cause;
 	return errno_of(fault->kind);
 }
-
-int fault_out_of_memory(struct fault *fault)
-{
-	fault_set(fault, FAULT_HOST, "out of memory; free some, or raise this process's limit");
-	return -ENOMEM;
-}

@@ -213,7 +213,8 @@ static struct attachment *attachment_new(const struct attach_options *options,
 	text_copy(attachment->name, sizeof(attachment->name), options->name);
 	arc4random_buf(&random, sizeof(random));
 	if (attachment->hooks.resume)
-		text_copy(attachment->identifier, ATTACHMENT_IDENTIFIER_SIZE, hooks->identifier);
+		text_copy(attachment->identifier, ATTACHMENT_IDENTIFIER_SIZE,
+			  attachment->hooks.identifier);
 	else
 		text_format(attachment->identifier, ATTACHMENT_IDENTIFIER_SIZE,
 			    IDENTIFIER_PREFIX "%016" PRIx64, random);

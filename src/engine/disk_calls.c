@@ -12,13 +12,11 @@
 
 struct volume_call {
 	struct volume *volume;
-	union {
-		struct volume_info *info;
-		struct volume_status *status;
-		struct volume_stats *stats;
-		uint64_t timeout_ms;
-		bool is_busy;
-	};
+	struct volume_info *info;
+	struct volume_status *status;
+	struct volume_stats *stats;
+	uint64_t timeout_ms;
+	bool is_busy;
 };
 
 struct path_call {
