@@ -64,15 +64,12 @@ cable_add() { # NAME PREFIX BITS
 # cable a             mends it
 cable() {
 	local end
-	if (($# > 1)); then
-		: > "/run/cable-$1"
-		for end in host store; do
-			echo "qdisc replace dev ${end}_$1 root netem limit 100000 ${*:2}"
-		done | tc -batch -
-	elif [[ -e /run/cable-$1 ]]; then
-		rm "/run/cable-$1"
-		printf 'qdisc del dev %s root\n' "host_$1" "store_$1" | tc -batch -
-	fi
+	: > "/run/cable-$1"
+	# netem stays once it is there. A send during its removal fails, and if that was the
+	# connection manager's, Soft-RoCE never makes a connection on the device again.
+	for end in host store; do
+		echo "qdisc replace dev ${end}_$1 root netem limit 100000 ${*:2}"
+	done | tc -batch -
 }
 
 # Receiver-not-ready errors so far, on every Soft-RoCE device.
@@ -90,7 +87,7 @@ lio_up() {
 	local setting
 	lio_down
 	if [[ ! -d /sys/module/ib_isert ]]; then
-		mkdir -p /etc/target
+		mkdir -p /etc/target/pr # without it, every reservation command fails as "not ready"
 		modprobe -a target_core_file iscsi_target_mod ib_isert
 	fi
 	mkdir -p "$LIO_TPG"

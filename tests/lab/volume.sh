@@ -177,8 +177,9 @@ with_locked_memory() { # LIMIT COMMAND...
 		prlimit --memlock="$(numfmt --from iec "$1")" "${@:2}"
 }
 
-queue_pair_count() { # PID
-	rdma resource show qp | grep -c " pid $1 " || true
+# Those of programs other than tgtd. The kernel names each one's thread, not its process.
+queue_pair_count() {
+	rdma resource show qp | grep ' pid ' | grep -vc 'comm tgtd' || true
 }
 
 # round_trip MEBIBYTE_OFFSET FILE   a mebibyte written to $DEVICE is in FILE, and reads back

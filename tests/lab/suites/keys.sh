@@ -45,7 +45,7 @@ test_bound_windows_are_freed_with_a_lost_connection() {
 	wait_for_growth 30 counter writes
 	writer_stop
 	finish_ext4
-	assert_equal "$(queue_pair_count "$(daemon_pid)")" 0
+	assert_equal "$(queue_pair_count)" 0
 }
 
 test_device_without_windows_gets_a_region() {

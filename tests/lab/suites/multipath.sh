@@ -3,8 +3,8 @@
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../volume.sh"
 
-write_on_two_paths() {
-	attach --portal "$PORTAL_B"
+write_on_two_paths() { # [OPTION...]
+	attach --portal "$PORTAL_B" "$@"
 	wait_until 15 state_is up
 	mount_ext4
 	writer_start
@@ -16,22 +16,43 @@ resources() {
 	pid=$(daemon_pid)
 	descriptors=("/proc/$pid"/fd/*) threads=("/proc/$pid"/task/*)
 	[[ $(< "/proc/$pid/status") =~ RssAnon:[[:space:]]*([0-9]+) ]]
-	echo "${BASH_REMATCH[1]} ${#descriptors[@]} ${#threads[@]} $(queue_pair_count "$pid")"
+	echo "${BASH_REMATCH[1]} ${#descriptors[@]} ${#threads[@]} $(queue_pair_count)"
+}
+
+check_pause() { # TARGET
+	serve "$1"
+	write_on_two_paths
+	cable a loss 100%
+	wait_until 15 path_is "$ROCE_A" down
+	wait_for_growth 15 counter writes
+	writer_stop
+	report "longest pause $PAUSE_MS ms"
+	assert_below "$PAUSE_MS" 5000 "milliseconds of pause"
+	cable a
+	finish_ext4
+}
+
+test_pulled_cable_on_lio() {
+	check_pause lio
+}
+
+test_pulled_cable_on_tgt() {
+	check_pause tgt
 }
 
 pull_and_mend() { # CABLE ADDRESS
 	cable "$1" loss 100%
 	wait_until 15 path_is "$2" 'down|connecting'
-	wait_for_growth 15 counter writes
 	cable "$1"
 	wait_until 60 path_is "$2" 'up|held'
 }
 
-test_pulled_cable_on_lio() {
+# A short timeout makes the rounds quick.
+test_many_pulls_leak_nothing() {
 	local pulls round before after
 	pulls=$(scaled 2 100)
 	serve lio
-	write_on_two_paths
+	write_on_two_paths --ping-timeout 700ms
 	for ((round = 1; round <= pulls; round++)); do
 		if ((round % 2)); then pull_and_mend a "$ROCE_A"; else pull_and_mend b "$ROCE_B"; fi
 		((round != $(scaled 1 10))) || before=$(resources)
@@ -40,19 +61,9 @@ test_pulled_cable_on_lio() {
 	writer_stop
 	report "$pulls pulls: longest pause $PAUSE_MS ms;" \
 		"KiB, descriptors, threads and queue pairs went from $before to $after"
-	assert_below "$PAUSE_MS" 5000 "milliseconds of pause"
 	assert_equal "${after#* }" "${before#* }"
+	assert_equal "${after##* }" 2
 	assert_below "${after%% *}" $((${before%% *} + 2048)) "KiB of memory"
-	finish_ext4
-}
-
-test_pulled_cable_on_tgt() {
-	serve tgt
-	write_on_two_paths
-	pull_and_mend a "$ROCE_A"
-	writer_stop
-	report "longest pause $PAUSE_MS ms"
-	assert_below "$PAUSE_MS" 5000 "milliseconds of pause"
 	finish_ext4
 }
 
@@ -84,9 +95,9 @@ test_discovered_portals_carry_io() {
 assert_unused() { # ADDRESS
 	local commands writes
 	commands=$(path_status "$1" commands) writes=$(counter writes)
-	wait_until 15 prints_above $((writes + 50)) counter writes
-	# A path on standby is still asked for its state now and then.
-	assert_below "$(path_status "$1" commands)" $((commands + 5)) "commands on $1"
+	wait_until 15 prints_above $((writes + 100)) counter writes
+	# Of the 200 commands, none; but a path on standby is still examined now and then.
+	assert_below "$(path_status "$1" commands)" $((commands + 20)) "commands on $1"
 }
 
 test_disabled_path_drains_and_returns() {

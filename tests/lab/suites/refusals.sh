@@ -18,7 +18,7 @@ refused() {
 	[[ ! -d $LIO_TPG ]] || wait_until 3 lio_is_idle
 	[[ -s run/daemon.pid ]] || return 0
 	assert_equal "$(iser-attach list --json)" '[]'
-	assert_equal "$(queue_pair_count "$(daemon_pid)")" 0
+	assert_equal "$(queue_pair_count)" 0
 }
 
 without_module() { # NAME
