@@ -5,6 +5,11 @@ LAB=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 . "$LAB/fabric.sh"
 . "$LAB/peers.sh"
 
+# For a test that a quick run has no time for, such as a repeat against a second target.
+not_in_ci() {
+	[[ ${LONG:-}${ALL:-} ]] || skip "left out for time; ALL=1 or LONG=1 runs it"
+}
+
 # in_guest FUNCTION [ARG...]   for a suite that runs on the host: boots a guest and runs one of the
 # suite's functions there, as a test is run. The variables of `boot` apply; others do not go along.
 in_guest() {

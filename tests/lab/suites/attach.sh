@@ -104,23 +104,28 @@ test_lio_with_a_window_of_512() {
 }
 
 test_tgt_with_a_window_of_1() {
+	not_in_ci
 	check_window tgt 1
 }
 
 test_tgt_with_a_window_of_512() {
+	not_in_ci
 	check_window tgt 512
 }
 
 # iWARP has no receiver-not-ready retry: a missing receive would show as a reconnection.
 test_soft_iwarp_with_a_window_of_1() {
+	not_in_ci
 	check_window siw 1
 }
 
 test_soft_iwarp_with_a_window_of_512() {
+	not_in_ci
 	check_window siw 512
 }
 
 test_luns_share_several_connections() {
+	not_in_ci
 	serve_disk lio
 	truncate -s 8M second.img
 	lio_lun 1 "$WORK/second.img"

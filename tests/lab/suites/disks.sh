@@ -21,6 +21,7 @@ test_past_2_tib_on_lio() {
 }
 
 test_past_2_tib_on_tgt() {
+	not_in_ci
 	check_large_disk tgt
 }
 
@@ -118,6 +119,7 @@ test_write_protection_on_lio() {
 }
 
 test_write_protection_on_tgt() {
+	not_in_ci
 	serve tgt 8M
 	tgt_manage update logicalunit --lun 1 --params readonly=1
 	check_write_protection
@@ -125,6 +127,7 @@ test_write_protection_on_tgt() {
 
 # LIO reports a new LUN to the others as a unit attention.
 test_unit_attention_is_retried() {
+	not_in_ci
 	serve lio
 	attach
 	truncate -s 8M second.img

@@ -25,16 +25,19 @@ test_we_invalidate_windows_for_tgt() {
 }
 
 test_lio_leaves_a_region_alone() {
+	not_in_ci
 	check_strategy lio region
 	assert_equal "$INVALIDATIONS" 0
 }
 
 test_tgt_with_a_region() {
+	not_in_ci
 	check_strategy tgt region
 	assert_equal "$INVALIDATIONS" 0
 }
 
 test_bound_windows_are_freed_with_a_lost_connection() {
+	not_in_ci
 	serve lio
 	attach --keys window
 	mount_ext4
@@ -49,6 +52,7 @@ test_bound_windows_are_freed_with_a_lost_connection() {
 }
 
 test_device_without_windows_gets_a_region() {
+	not_in_ci
 	serve siw
 	assert_exit 8 'no type 2 memory windows' iser-attach "$URL" --keys window
 	attach

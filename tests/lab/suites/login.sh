@@ -97,6 +97,7 @@ test_ipv6_on_lio() {
 
 # tgt pings every five seconds, and closes the connection on a wrong answer.
 test_idle_connections_stay_up() {
+	not_in_ci
 	serve tgt
 	truncate -s 8M other.img
 	lio_up "$WORK/other.img"

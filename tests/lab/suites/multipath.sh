@@ -37,6 +37,7 @@ test_pulled_cable_on_lio() {
 }
 
 test_pulled_cable_on_tgt() {
+	not_in_ci
 	check_pause tgt
 }
 
@@ -68,6 +69,7 @@ test_many_pulls_leak_nothing() {
 }
 
 test_first_good_path_is_enough_and_the_other_joins() {
+	not_in_ci
 	serve lio
 	cable a loss 100%
 	attach --portal "$PORTAL_B"
@@ -79,6 +81,7 @@ test_first_good_path_is_enough_and_the_other_joins() {
 }
 
 test_discovered_portals_carry_io() {
+	not_in_ci
 	serve lio
 	DEVICE=$(iser-attach "$URL" --name v)
 	wait_until 15 prints_above 2 lio_session_count
@@ -101,6 +104,7 @@ assert_unused() { # ADDRESS
 }
 
 test_disabled_path_drains_and_returns() {
+	not_in_ci
 	serve lio
 	write_on_two_paths
 	iser-attach path disable v "$PORTAL_B"

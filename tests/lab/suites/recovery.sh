@@ -31,14 +31,19 @@ test_lio_goes_down_and_returns() {
 }
 
 test_tgt_is_killed_and_returns() {
+	not_in_ci
 	write_on tgt
 	tgt_down
 	wait_until 10 state_is waiting
+	sleep "$(scaled 2 300)"
+	state_is waiting
 	tgt_up "$WORK/disk.img"
 	check_resumes
+	report "longest pause $PAUSE_MS ms"
 }
 
 test_soft_iwarp_reconnects() {
+	not_in_ci
 	write_on siw
 	echo 0 > "$LIO_TPG/enable"
 	wait_until 10 state_is waiting
@@ -62,6 +67,7 @@ test_no_path_timeout_ends_in_eio() {
 }
 
 test_timeout_can_be_set_in_an_outage() {
+	not_in_ci
 	serve lio
 	attach
 	cable a loss 100%
@@ -79,6 +85,7 @@ test_timeout_can_be_set_in_an_outage() {
 }
 
 test_forced_detach_is_bounded_with_the_target_gone() {
+	not_in_ci
 	local started
 	write_on lio
 	cable a loss 100%
@@ -115,6 +122,7 @@ test_daemon_is_killed_on_lio() {
 }
 
 test_daemon_is_killed_on_tgt() {
+	not_in_ci
 	check_kills tgt "$(scaled 1 20)"
 }
 

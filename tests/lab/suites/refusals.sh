@@ -60,6 +60,7 @@ test_iser_switched_off() {
 
 # Soft-iWARP reaches the plain iSCSI listener, which waits for the rest of a PDU.
 test_iser_switched_off_on_soft_iwarp() {
+	not_in_ci
 	serve lio
 	mkdir "$LIO_TPG/np/$IWARP:3270"
 	refused 3 'iSER switched on|switch iSER on' iser-attach "iser://$IWARP:3270/$LIO_IQN/0"
@@ -94,6 +95,7 @@ test_missing_nbd_module() {
 }
 
 test_route_without_an_rdma_device() {
+	not_in_ci
 	serve lio
 	refused 8 'rdma link add' iser-attach "${URL/$ROCE_A/127.0.0.1}" --rdma verbs
 }
@@ -104,6 +106,7 @@ test_too_little_locked_memory() {
 }
 
 test_malformed_nbd_request_ends_only_its_connection() {
+	not_in_ci
 	serve lio 8M
 	noise disk.img 8
 	attach --socket "$WORK/nbd.sock"

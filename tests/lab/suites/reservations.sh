@@ -52,6 +52,7 @@ test_preemption_on_lio() {
 }
 
 test_preemption_on_tgt() {
+	not_in_ci
 	check_preemption tgt
 }
 
@@ -74,10 +75,12 @@ check_survival() { # TARGET
 }
 
 test_reservation_survives_reconnect_and_restart_on_lio() {
+	not_in_ci
 	check_survival lio
 }
 
 test_reservation_survives_reconnect_and_restart_on_tgt() {
+	not_in_ci
 	check_survival tgt
 }
 

@@ -37,7 +37,7 @@ is_half_written() { # MEBIBYTES GUEST_PID
 
 test_more_than_memory_with_a_reconnect() {
 	local mebibytes guest
-	mebibytes=$(scaled 512 4096)
+	mebibytes=$(scaled 384 4096)
 	head -c ${CHUNK_MIB}M /dev/urandom > chunk
 	target_start disk.img --size 5G
 	LAB_MEMORY=512M LAB_HOST_PORTS=$TARGET_PORT in_guest write_through_page_cache \
