@@ -73,10 +73,10 @@ const struct pool_config *pool_config(const struct pool *pool);
 /* Paths are numbered in the order in which they are added. There is room for PATHS_MAX. */
 void pool_add_path(struct pool *pool, const struct portal *portal, enum path_origin origin);
 /* A disabled path is drained and logged out. Enabling also wakes a dormant one. */
-void pool_enable_path(struct pool *pool, unsigned int path, bool enable);
+void pool_enable_path(struct pool *pool, unsigned int number, bool enable);
 unsigned int pool_path_count(const struct pool *pool);
 /* Returns false for a dormant path, though it fills @status in all the same. */
-bool pool_get_path(struct pool *pool, unsigned int path, struct path_status *status);
+bool pool_get_path(struct pool *pool, unsigned int number, struct path_status *status);
 uint64_t pool_reconnects(const struct pool *pool);
 const struct pool_links *pool_links(const struct pool *pool);
 

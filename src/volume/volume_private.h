@@ -166,6 +166,10 @@ struct volume {
 	enum volume_life life;
 	uint8_t lun[SCSI_LUN_BYTES];
 	unsigned int block_shift;
+	bool is_described; /* an examination has passed */
+	bool is_abandoned;
+	bool has_timed_out;
+	bool must_release;
 	uint64_t usable; /* the links that take the next command */
 	struct abilities abilities;
 	struct disk_counters *counters;
@@ -178,14 +182,12 @@ struct volume {
 	uint32_t in_flight;
 	uint16_t link_in_flight[LINKS_MAX];
 	int refusal; /* while not 0, the error of every request */
-	bool is_abandoned;
 	uint32_t pause_ms;
 	struct timer pause_timer;
 	struct deferred deliver;
 
 	uint64_t outage_since_ns; /* 0 while I/O can go on */
 	uint64_t unanswered_since_ns;
-	bool has_timed_out;
 	struct timer outage_timer;
 
 	struct arena_account buffers;
@@ -198,11 +200,9 @@ struct volume {
 
 	struct deferred review;
 	struct timer eviction_timer;
-	bool must_release;
 	void (*closed)(void *context, bool in_doubt);
 	void *closed_context;
 
-	bool is_described;
 	struct volume_info info;
 	uint64_t shrunk_to_bytes;
 	struct volume_stats stats;
