@@ -5,7 +5,9 @@
 #include <dlfcn.h>
 #include <iscsi/iscsi.h>
 #include <iscsi/scsi-lowlevel.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 
 void *__libc_calloc(size_t count, size_t size);
 
@@ -13,6 +15,18 @@ void *__libc_calloc(size_t count, size_t size);
 void *malloc(size_t size)
 {
 	return __libc_calloc(1, size);
+}
+
+/* It frees a connection while that one's thread, which ends by itself, may still write to it. */
+int pthread_cancel(pthread_t thread)
+{
+	__typeof__(pthread_cancel) *real = dlsym(RTLD_NEXT, __func__);
+	struct timespec deadline = { .tv_sec = time(NULL) + 5 };
+
+	if (!pthread_timedjoin_np(thread, NULL, &deadline))
+		return 0;
+	real(thread);
+	return pthread_join(thread, NULL);
 }
 
 /* It takes a quiet second for a broken connection, and later completes a call that has returned. */
