@@ -10,7 +10,8 @@
 
 #define RINGS_BYTES (TASKS * RECEIVE_BYTES + SEND_DEPTH * REPLY_BYTES)
 #define LOGIN_TIMEOUT_MS 15000U
-#define HANG_UP_TIMEOUT_MS 2000U
+/* Long, because libiscsi 1.19 stays connected after a logout, and crashes when we hang up. */
+#define HANG_UP_TIMEOUT_MS 60000U
 /* After one silent period we ping, and after the last we give the initiator up. */
 #define SILENT_PERIOD_MS 20000U
 #define SILENT_PERIODS_MAX 3U

@@ -17,7 +17,16 @@ void *malloc(size_t size)
 	return __libc_calloc(1, size);
 }
 
-/* It frees a connection while that one's thread, which ends by itself, may still write to it. */
+/* It frees a connection without closing it, and leaves its thread to write there later. */
+int iscsi_destroy_context(struct iscsi_context *iscsi)
+{
+	__typeof__(iscsi_destroy_context) *real = dlsym(RTLD_NEXT, __func__);
+
+	iscsi_disconnect(iscsi);
+	return real(iscsi);
+}
+
+/* Nor does it wait for that thread, which ends by itself once the connection is closed. */
 int pthread_cancel(pthread_t thread)
 {
 	__typeof__(pthread_cancel) *real = dlsym(RTLD_NEXT, __func__);

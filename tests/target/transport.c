@@ -246,6 +246,6 @@ Test(fence, logout_waits_for_the_disk)
 	peer_send_pdu(peer, NULL, (uint8_t[48]){ 0x46, 0x80 }, NULL, 0);
 	cr_assert_eq(peer_waiting(peer), 0);
 	cr_assert_eq(peer_reply(peer)->bhs[0], 0x26);
-	rig_pass_time(3);
+	rig_pass_time(61);
 	cr_assert(peer->closing);
 }

@@ -137,7 +137,7 @@ test_podman_keeps_its_data_when_the_daemon_and_plugin_are_killed() {
 }
 
 test_docker_keeps_its_data_when_the_daemon_and_plugin_are_killed() {
-	[[ $LONG ]] || skip 'set LONG=1'
+	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	serve disk.img
 	docker_prepare
 	check_engine docker
@@ -175,7 +175,7 @@ test_only_a_blank_lun_is_formatted() {
 }
 
 test_a_volume_stays_until_its_last_user_leaves() {
-	[[ $LONG ]] || skip 'set LONG=1'
+	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	serve disk.img
 	plugin_accepts Create "$(volume_request data "url=$TARGET_URL" o=noatime mode=0750)"
 	mount_as a && mount_as b && mount_as b
@@ -212,7 +212,7 @@ test_a_volume_stays_until_its_last_user_leaves() {
 }
 
 test_a_volume_outlasts_a_restart_of_docker() {
-	[[ $LONG ]] || skip 'set LONG=1'
+	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	serve disk.img
 	docker_prepare --live-restore
 	docker volume create --driver iser -o "url=$TARGET_URL" data
@@ -231,7 +231,7 @@ test_a_volume_outlasts_a_restart_of_docker() {
 }
 
 test_podman_gets_a_raw_device_by_cdi() {
-	[[ $LONG ]] || skip 'set LONG=1'
+	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	local container
 	serve disk.img
 	podman_prepare
@@ -259,7 +259,7 @@ in_container() {
 
 # shellcheck disable=SC2016 # the container's shell expands $U
 test_the_documented_flags_are_enough_inside_a_container() {
-	[[ $LONG ]] || skip 'set LONG=1'
+	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	podman_prepare
 	mkdir -p bare/mnt && cp -d /bin /lib /lib64 bare/
 	echo 'from the LUN' > disk.img

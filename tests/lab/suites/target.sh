@@ -67,7 +67,7 @@ test_kernel_initiator_runs_ext4_over_built_in_iwarp() {
 }
 
 test_kernel_initiator_discovers_with_mutual_chap() {
-	[[ $LONG ]] || skip 'set LONG=1'
+	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	local database=(iscsiadm -m discoverydb -t sendtargets -p "$ROCE_A:3270" -I iser) setting
 	fabric_up
 	echo initiators-secret > theirs && echo the-targets-secret > ours
@@ -104,7 +104,7 @@ test_libiscsi_suites_pass() {
 	target_start disk.img --size 128M --name $NAME \
 		--listen "$ROCE_A:3270" --rdma verbs --no-immediate-data
 	# Most suites send thousands of commands, one at a time.
-	if [[ ! $LONG ]]; then
+	if [[ ! ${LONG:-} ]]; then
 		run_libiscsi "$TARGET_URL" ModeSense6 ProutPreempt WriteSame16.UnmapUnaligned
 		return
 	fi
