@@ -37,12 +37,17 @@ static const char *find_meant_target(const struct discovery_result *result, cons
 
 static void explain_listed(const struct iscsi_settings *iscsi, struct fault *fault)
 {
-	if (is_hangup(fault))
-		fault_set(fault, FAULT_ACCESS,
-			  "the portal lists the target but hangs up on our login, as it does when "
-			  "its access list refuses the initiator %s; "
-			  "add that name to the list, or see the target's log",
-			  iscsi->initiator_name);
+	if (!is_hangup(fault))
+		return;
+	fault_set(fault, FAULT_ACCESS,
+		  "the portal lists the target but hangs up on our login, as it does when "
+		  "its access list refuses the initiator %s; "
+		  "add that name to the list, or see the target's log",
+		  iscsi->initiator_name);
+	if (!iscsi->chap.user[0])
+		fault_append(fault,
+			     ". It does the same when it wants CHAP: then give --chap-user and "
+			     "--chap-secret-file");
 }
 
 /* @meant may be NULL. */

@@ -16,9 +16,6 @@ static const char *describe(unsigned int status)
 	case ISCSI_LOGIN_UNSUPPORTED_SESSION_TYPE:
 		return "the target does not offer this kind of session on this portal; if this is "
 		       "discovery, give the target's full URL instead";
-	case ISCSI_LOGIN_UNAVAILABLE:
-		return "the target is not in service; check that it and its portal group are "
-		       "enabled";
 	case ISCSI_LOGIN_OUT_OF_RESOURCES:
 		return "the target is out of resources; end other sessions, or try again later";
 	default:
@@ -45,6 +42,13 @@ void login_status_explain(unsigned int status, const struct iscsi_settings *sett
 			"discover`. tgt says the same when its access list refuses us: there, bind "
 			"both this host's address and the initiator name %s",
 			settings->target_name, settings->initiator_name);
+		break;
+	case ISCSI_LOGIN_UNAVAILABLE: /* also LIO's answer to a name that it does not know */
+		fault_set(
+			fault, FAULT_NOT_FOUND,
+			"no target called %s is in service here; check the name with `iser-attach "
+			"discover`, and that the target and its portal group are enabled",
+			settings->target_name);
 		break;
 	case ISCSI_LOGIN_TARGET_REMOVED:
 		fault_set(fault, FAULT_NOT_FOUND,

@@ -302,6 +302,7 @@ Test(login, target_errors_and_the_race_in_tgt_are_worth_retrying)
 {
 	start();
 	cr_assert_eq(refuse(0x0301), LOGIN_WORTH_RETRYING);
+	cr_assert_eq(fault.kind, FAULT_NOT_FOUND);
 	reach_operational_stage();
 	cr_assert_eq(refuse(0x0200), LOGIN_WORTH_RETRYING);
 }
