@@ -41,6 +41,21 @@ fabric_up() {
 	echo "InitiatorName=$HOST_IQN" > /etc/iscsi/initiatorname.iscsi
 }
 
+# The lab's own fault, never the product's: a device whose connection manager has died.
+fabric_is_broken() {
+	[[ -d /sys/class/infiniband/rxe_host_a && $(rdma resource show qp) == *'GSI state ERR'* ]]
+}
+
+fabric_mend() {
+	local end
+	tgt_down
+	lio_down
+	for end in {host,store}_{a,b}; do
+		rdma link delete "rxe_$end"
+		rdma link add "rxe_$end" type rxe netdev "$end"
+	done
+}
+
 cable_addresses() { # NAME PREFIX BITS
 	echo "addr add ${2}1/$3 dev host_$1"
 	echo "addr add ${2}2/$3 dev store_$1"

@@ -5,6 +5,19 @@ LAB=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 . "$LAB/fabric.sh"
 . "$LAB/peers.sh"
 
+# A test that failed while the lab itself was broken gets one more try. No other test does.
+eval "try_one_test() $(declare -f run_one_test | tail -n +2)"
+run_one_test() {
+	local status
+	(try_one_test "$1")
+	status=$?
+	if ((status == 0 || status == SKIPPED)) || ! fabric_is_broken; then return $status; fi
+	report "lab fault: Soft-RoCE stopped making connections; running $1 again"
+	fabric_mend
+	find "$WORK" -xdev -mindepth 1 -delete
+	try_one_test "$1"
+}
+
 # For a test that a quick run has no time for, such as a repeat against a second target.
 not_in_ci() {
 	[[ ${LONG:-}${ALL:-} ]] || skip "left out for time; ALL=1 or LONG=1 runs it"
