@@ -306,6 +306,7 @@ static size_t put_timeouts(uint8_t *at)
 
 static size_t report_all_opcodes(uint8_t *answer, bool timeouts)
 {
+	enum { HAS_ACTION = 0x01, HAS_TIMEOUTS = 0x02 };
 	size_t length = 4;
 
 	for (size_t i = 0; i < ARRAY_LENGTH(operations); i++) {
@@ -314,7 +315,8 @@ static size_t report_all_opcodes(uint8_t *answer, bool timeouts)
 
 		descriptor[0] = operation->usage[0];
 		descriptor[3] = operation->has_action ? operation->usage[1] : 0;
-		descriptor[5] = (uint8_t)(timeouts << 1 | operation->has_action);
+		descriptor[5] =
+			(timeouts ? HAS_TIMEOUTS : 0) | (operation->has_action ? HAS_ACTION : 0);
 		descriptor[7] = (uint8_t)cdb_bytes(operation->usage[0]);
 		length += 8 + (timeouts ? put_timeouts(descriptor + 8) : 0);
 	}

@@ -27,15 +27,15 @@ int iscsi_destroy_context(struct iscsi_context *iscsi)
 }
 
 /* Nor does it wait for that thread, which ends by itself once the connection is closed. */
-int pthread_cancel(pthread_t thread)
+int pthread_cancel(pthread_t th)
 {
 	__typeof__(pthread_cancel) *real = dlsym(RTLD_NEXT, __func__);
 	struct timespec deadline = { .tv_sec = time(NULL) + 5 };
 
-	if (!pthread_timedjoin_np(thread, NULL, &deadline))
+	if (!pthread_timedjoin_np(th, NULL, &deadline))
 		return 0;
-	real(thread);
-	return pthread_join(thread, NULL);
+	real(th);
+	return pthread_join(th, NULL);
 }
 
 /* It takes a quiet second for a broken connection, and later completes a call that has returned. */
