@@ -5,9 +5,12 @@
 #include <dlfcn.h>
 #include <iscsi/iscsi.h>
 #include <iscsi/scsi-lowlevel.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
+
+#define COMMANDS_IN_FLIGHT 64
 
 void *__libc_calloc(size_t count, size_t size);
 
@@ -44,6 +47,21 @@ int iscsi_service(struct iscsi_context *iscsi, int revents)
 	__typeof__(iscsi_service) *real = dlsym(RTLD_NEXT, __func__);
 
 	return revents ? real(iscsi, revents) : 0;
+}
+
+/* It sends at once, whatever the CmdSN window says and however few descriptors it has left. */
+int iscsi_scsi_command_async(struct iscsi_context *iscsi, int lun, struct scsi_task *task,
+			     iscsi_command_cb cb, struct iscsi_data *data, void *private_data)
+{
+	__typeof__(iscsi_scsi_command_async) *real = dlsym(RTLD_NEXT, __func__);
+
+	while (iscsi_queue_length(iscsi) >= COMMANDS_IN_FLIGHT) {
+		struct pollfd ready = { .fd = iscsi_get_fd(iscsi), .events = POLLIN };
+
+		if (poll(&ready, 1, -1) < 0 || iscsi_service(iscsi, ready.revents))
+			return -1;
+	}
+	return real(iscsi, lun, task, cb, data, private_data);
 }
 
 struct scsi_task *iscsi_scsi_command_sync(struct iscsi_context *iscsi, int lun,
