@@ -101,7 +101,7 @@ fio_runs() {
 		done
 	done >> "$jobs"
 	grep -q '^rw=' "$jobs" || return 0
-	(cd "$RESULTS" && fio --thread --output-format json --output "$jobs.json" "$jobs")
+	(cd "$RESULTS" && fio --thread --eta never --output-format json --output "$jobs.json" "$jobs")
 }
 
 # timed_run SUBJECT WORKLOAD ROUND COMMAND...   for a load that is not fio's
