@@ -9,6 +9,11 @@
 
 /* The length that every question but REPORT LUNS asks for at the most. */
 #define SCSI_ANSWER_BYTES 4096U
+/*
+ * LIO sends all the bytes that were asked for. This many fit any MTU, so that a disk opens even
+ * where large packets are lost, and `doctor` gets as far as the read that shows it.
+ */
+#define SCSI_SHORT_ANSWER_BYTES 1024U
 #define SCSI_PARAMETER_BYTES 24U
 
 struct scsi_range {

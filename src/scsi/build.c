@@ -79,7 +79,7 @@ void scsi_build_inquiry(struct scsi_command *command, uint8_t *buffer)
 
 void scsi_build_vpd(struct scsi_command *command, enum scsi_vpd_page page, uint8_t *buffer)
 {
-	const uint16_t bytes = 1024;
+	const uint16_t bytes = SCSI_SHORT_ANSWER_BYTES;
 	uint8_t *cdb = ask(command, SCSI_INQUIRY, buffer, bytes);
 
 	cdb[1] = 1;
@@ -112,10 +112,10 @@ void scsi_build_caching_mode(struct scsi_command *command, uint8_t *buffer)
 
 void scsi_build_port_groups(struct scsi_command *command, uint8_t *buffer)
 {
-	uint8_t *cdb = ask(command, SCSI_MAINTENANCE_IN, buffer, SCSI_ANSWER_BYTES);
+	uint8_t *cdb = ask(command, SCSI_MAINTENANCE_IN, buffer, SCSI_SHORT_ANSWER_BYTES);
 
 	cdb[1] = SCSI_ACTION_REPORT_PORT_GROUPS;
-	put_be32(cdb + 6, SCSI_ANSWER_BYTES);
+	put_be32(cdb + 6, SCSI_SHORT_ANSWER_BYTES);
 }
 
 void scsi_build_report_luns(struct scsi_command *command, uint8_t *buffer, uint32_t bytes)
@@ -126,10 +126,12 @@ void scsi_build_report_luns(struct scsi_command *command, uint8_t *buffer, uint3
 void scsi_build_reserve_in(struct scsi_command *command, enum scsi_reserve_in_action action,
 			   uint8_t *buffer)
 {
-	uint8_t *cdb = ask(command, SCSI_PERSISTENT_RESERVE_IN, buffer, SCSI_ANSWER_BYTES);
+	uint16_t bytes = action == SCSI_RESERVE_READ_RESERVATION ? SCSI_SHORT_ANSWER_BYTES
+								 : SCSI_ANSWER_BYTES;
+	uint8_t *cdb = ask(command, SCSI_PERSISTENT_RESERVE_IN, buffer, bytes);
 
 	cdb[1] = (uint8_t)action;
-	put_be16(cdb + 7, SCSI_ANSWER_BYTES);
+	put_be16(cdb + 7, bytes);
 }
 
 void scsi_build_reserve_out(struct scsi_command *command, enum scsi_reserve_out_action action,

@@ -26,6 +26,7 @@ struct inventory {
 	unsigned int retries;
 	uint16_t *luns;			      /* NULL until they are listed */
 	uint8_t list_head[SCSI_ANSWER_BYTES]; /* shows how the target addresses LUNs past 255 */
+	bool is_long_list;		      /* it did not fit a short answer */
 	size_t listed;
 	size_t asked;
 	size_t disks;
@@ -80,7 +81,10 @@ static void take_result(struct inventory *inventory, const struct scsi_result *r
 	inventory->retries = 0;
 	timer_start(pool_scheduler(inventory->pool), &inventory->timer, inventory->patience_ms);
 	if (!inventory->luns) {
-		take_list(inventory, answer);
+		if (inventory->is_long_list ||
+		    8 + SCSI_LUN_BYTES * scsi_count_luns(answer) < SCSI_SHORT_ANSWER_BYTES)
+			take_list(inventory, answer);
+		inventory->is_long_list = true;
 		return;
 	}
 	if (verdict == SCSI_SUCCEEDED)
@@ -139,7 +143,9 @@ static void ask(struct inventory *inventory)
 	if (inventory->luns)
 		scsi_build_inquiry(&task->command, inventory->buffer);
 	else
-		scsi_build_report_luns(&task->command, inventory->buffer, LIST_BYTES);
+		scsi_build_report_luns(&task->command, inventory->buffer,
+				       inventory->is_long_list ? LIST_BYTES
+							       : SCSI_SHORT_ANSWER_BYTES);
 	task->done = on_answer;
 	task->context = inventory;
 	inventory->link = pool_task_link(task);

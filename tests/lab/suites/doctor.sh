@@ -37,7 +37,7 @@ test_faults_of_the_target() {
 	serve
 	diagnoses 6 LUN 'no disk at LUN 9' 'a LUN that it has \(0\)' iser-attach doctor "${URL%0}9"
 	diagnoses 6 login 'only in capitals' "$URL" iser-attach doctor "${URL/lab:lio/lab:LIO}"
-	assert_exit 6 'no such target' timeout 30 iser-attach cat "${URL/lab:lio/lab:nothing}"
+	assert_exit 6 'no target called .*:nothing' timeout 30 iser-attach cat "${URL/lab:lio/lab:nothing}"
 	diagnoses 3 connection refused 'check the port' iser-attach doctor "${URL/$LIO_PORT/3299}"
 
 	echo -n db > "$LIO_TPG/auth/userid"
