@@ -121,15 +121,8 @@ static bool has_windows(struct ibv_pd *pd)
 	return true;
 }
 
-/*
- * Soft-RoCE checks an access against the region and not the window, and a peer that invalidates a
- * window twice crashes its kernel. There a window costs time and makes nothing safer.
+/* KEYS_AUTO is a region: windows have been measured only on Soft-RoCE, where they are far slower.
  */
-static bool wants_windows(const struct verbs_device *device, enum key_strategy wanted)
-{
-	return wanted == KEYS_WINDOW || (wanted == KEYS_AUTO && !verbs_device_is_soft_roce(device));
-}
-
 int verbs_keys_choose(struct registration *registration, enum key_strategy wanted,
 		      const struct endpoint_config *config, struct fault *fault)
 {
@@ -137,7 +130,7 @@ int verbs_keys_choose(struct registration *registration, enum key_strategy wante
 		registration->keys = verbs_device_is_iwarp(registration->device)
 					     ? &iwarp_target_keys
 					     : &target_keys;
-	else if (wants_windows(registration->device, wanted) && has_windows(registration->pd))
+	else if (wanted == KEYS_WINDOW && has_windows(registration->pd))
 		registration->keys = &window_keys;
 	else if (wanted != KEYS_WINDOW)
 		registration->keys = &region_keys;

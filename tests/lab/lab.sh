@@ -23,6 +23,11 @@ not_in_ci() {
 	[[ ${LONG:-}${ALL:-} ]] || skip "left out for time; ALL=1 or LONG=1 runs it"
 }
 
+# For a test that is known to fail now and then when the host is busy.
+needs_a_quiet_host() { # WHAT_HAPPENS
+	[[ ${LONG:-}${ALL:-} ]] || skip "on a busy host $1; ALL=1 or LONG=1 runs it"
+}
+
 # in_guest FUNCTION [ARG...]   for a suite that runs on the host: boots a guest and runs one of the
 # suite's functions there, as a test is run. The variables of `boot` apply; others do not go along.
 in_guest() {

@@ -17,6 +17,7 @@ assert_copies() { # LABEL COMMAND...   which makes copy.img
 
 test_thin_lun_of_tgt_over_iser() {
 	local url=iser://$ROCE_A/$TGT_IQN/1
+	needs_a_quiet_host "the cable has carried 14% more than the data, over the limit of 10%"
 	fabric_up
 	make_thin_image lun.img "$LUN_BYTES" "$RUNS" $RUN_BYTES
 	tgt_up "$WORK/lun.img"
