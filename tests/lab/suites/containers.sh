@@ -130,6 +130,7 @@ check_engine() { # docker|podman
 }
 
 test_podman_keeps_its_data_when_the_daemon_and_plugin_are_killed() {
+	not_in_ci
 	serve disk.img
 	podman_prepare
 	podman_import

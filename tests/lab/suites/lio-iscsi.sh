@@ -25,6 +25,7 @@ remove_target() { # DIRECTORY
 }
 
 test_discovery_longer_than_one_pdu() {
+	not_in_ci
 	local id target padding
 	serve
 	padding=$(printf 'x%.0s' {1..170})

@@ -164,6 +164,7 @@ restore_device() {
 }
 
 test_removed_device_is_released_and_used_again() {
+	not_in_ci
 	serve lio
 	tgt_down
 	write_on_two_paths

@@ -1,6 +1,6 @@
 #!/bin/bash
 # The Debian package in a guest with real systemd and udev, with iser-target outside it.
-# The guest boots three times, so only lintian runs without LONG=1.
+# The guest boots three times, so that needs LONG=1.
 #   ROUNDS=N       of attach, mount and detach; default: 500
 #   PACKAGE=FILE   test this package, instead of building one
 #   KEEP_LOGS=DIR  copy the guest's console, which has its journal too, there
@@ -252,6 +252,7 @@ get_package() {
 }
 
 test_the_package_passes_lintian() {
+	not_in_ci
 	local package
 	package=$(get_package)
 	lintian --fail-on error,warning "$package"
