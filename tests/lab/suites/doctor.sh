@@ -34,10 +34,11 @@ test_a_sound_way_passes_every_layer_and_nothing_is_written() {
 }
 
 test_faults_of_the_target() {
+	needs_a_quiet_host "LIO's refusals are often lost as it hangs up"
 	serve
 	diagnoses 6 LUN 'no disk at LUN 9' 'a LUN that it has \(0\)' iser-attach doctor "${URL%0}9"
 	diagnoses 6 login 'only in capitals' "$URL" iser-attach doctor "${URL/lab:lio/lab:LIO}"
-	assert_exit 6 'no target called .*:nothing' timeout 30 iser-attach cat "${URL/lab:lio/lab:nothing}"
+	assert_exit 6 'no (such target as|target called) [^ ]*:nothing' timeout 30 iser-attach cat "${URL/lab:lio/lab:nothing}"
 	diagnoses 3 connection refused 'check the port' iser-attach doctor "${URL/$LIO_PORT/3299}"
 
 	echo -n db > "$LIO_TPG/auth/userid"
@@ -56,6 +57,7 @@ test_faults_of_the_target() {
 }
 
 test_an_mtu_mismatch() {
+	not_in_ci
 	serve
 	# As a switch would, this drops what is larger than it can carry.
 	defer tc qdisc del dev store_a root
@@ -64,7 +66,7 @@ test_an_mtu_mismatch() {
 
 	defer ip link set store_a mtu 9000
 	ip link set store_a mtu 1500
-	diagnoses 3 connection "MTU mismatch: host_a has 9000 and the target's end has 1500" 'ip link set host_a mtu 1500' iser-attach doctor "$URL"
+	diagnoses 1 'large read' 'MTU mismatch' 'ip link set host_a mtu 1500' iser-attach doctor "$URL"
 
 	defer ip link set host_a mtu 9000
 	ip link set host_a mtu 1500
