@@ -6,11 +6,9 @@
 . "$(dirname "$0")/../volume.sh"
 . "$(dirname "$0")/../../lib/target.sh"
 
-CHUNK_MIB=8
-
 repeat_chunk() { # FILE MEBIBYTES
-	local copies=()
-	while ((${#copies[@]} < $2 / CHUNK_MIB)); do copies+=("$1"); done
+	local copies=() count=$((($2 << 20) / $(stat -c %s "$1")))
+	while ((${#copies[@]} < count)); do copies+=("$1"); done
 	cat "${copies[@]}"
 }
 
@@ -38,7 +36,7 @@ is_half_written() { # MEBIBYTES GUEST_PID
 test_more_than_memory_with_a_reconnect() {
 	local mebibytes guest
 	mebibytes=$(scaled 384 4096)
-	head -c ${CHUNK_MIB}M /dev/urandom > chunk
+	head -c 8M /dev/urandom > chunk
 	target_start disk.img --size 5G
 	LAB_MEMORY=512M LAB_HOST_PORTS=$TARGET_PORT in_guest write_through_page_cache \
 		"${TARGET_URL/127.0.0.1/$LAB_HOST}" "$WORK/chunk" "$mebibytes" &
