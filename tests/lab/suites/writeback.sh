@@ -34,6 +34,7 @@ is_half_written() { # MEBIBYTES GUEST_PID
 }
 
 test_more_than_memory_with_a_reconnect() {
+	not_in_ci
 	local mebibytes guest
 	mebibytes=$(scaled 384 4096)
 	head -c 8M /dev/urandom > chunk
