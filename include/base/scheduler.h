@@ -18,6 +18,9 @@ struct scheduler {
 	struct list timers;
 	struct list deferred;
 	uint64_t random_state;
+	/* SCSI commands in flight, from which the loop chooses how to wait. */
+	uint32_t commands;
+	bool commands_have_moved;
 };
 
 /* Zero it and set @expired. It is disarmed before @expired runs. */
@@ -49,6 +52,18 @@ uint64_t scheduler_random(struct scheduler *scheduler);
 
 /* Restarts a timer that is armed. Takes time linear in the armed timers: not for each I/O. */
 void timer_start(struct scheduler *scheduler, struct timer *timer, uint64_t delay_ms);
+
+static inline void scheduler_command_sent(struct scheduler *scheduler)
+{
+	scheduler->commands++;
+	scheduler->commands_have_moved = true;
+}
+
+static inline void scheduler_command_ended(struct scheduler *scheduler)
+{
+	scheduler->commands--;
+	scheduler->commands_have_moved = true;
+}
 
 static inline void timer_stop(struct timer *timer)
 {

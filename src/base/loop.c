@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "base/spin.h"
 
 #define EVENT_BATCH 64
 
@@ -19,6 +21,7 @@ struct loop {
 	struct scheduler scheduler;
 	int epoll_fd;
 	bool stopping;
+	struct spin spin;
 	struct epoll_event events[EVENT_BATCH];
 	int event_count;
 	struct list pollers;
@@ -194,19 +197,37 @@ static void run_watches(struct loop *loop, int timeout_ms)
 	loop->event_count = 0;
 }
 
+static bool may_sleep(struct loop *loop)
+{
+	if (spin_goes_on(&loop->spin, loop->scheduler.now_ns)) {
+		/* What we are waiting for may need this very CPU. */
+		sched_yield();
+		return false;
+	}
+	/* Work that arrives between the last poll and arming raises no event. */
+	return !run_pollers(loop, true) && !loop->stopping;
+}
+
+static void note_commands(struct loop *loop)
+{
+	struct scheduler *scheduler = &loop->scheduler;
+
+	if (scheduler->commands_have_moved)
+		spin_note_work(&loop->spin, scheduler->now_ns, monotonic_ns(), scheduler->commands);
+	scheduler->commands_have_moved = false;
+}
+
 void loop_run(struct loop *loop)
 {
 	bool busy = true;
 
 	while (!loop->stopping) {
-		/* Work that arrives between the last poll and arming raises no event. */
-		if (!busy)
-			busy = run_pollers(loop, true);
-		run_watches(loop, busy || loop->stopping ? 0 : sleep_ms(loop));
+		run_watches(loop, !busy && may_sleep(loop) ? sleep_ms(loop) : 0);
 		busy = run_pollers(loop, false);
 		/* Timers come after input, so that a starved thread does not blame its peers. */
 		scheduler_advance(&loop->scheduler, loop->scheduler.now_ns);
 		scheduler_run_deferred(&loop->scheduler);
+		note_commands(loop);
 	}
 	loop->stopping = false;
 }

@@ -8,6 +8,7 @@ sources += files(
   'program.c',
   'scheduler.c',
   'socket_file.c',
+  'spin.c',
   'text.c',
   'worker.c',
 )

@@ -6,8 +6,7 @@
 
 void scheduler_init(struct scheduler *scheduler, uint64_t now_ns, uint64_t seed)
 {
-	scheduler->now_ns = now_ns;
-	scheduler->random_state = seed;
+	*scheduler = (struct scheduler){ .now_ns = now_ns, .random_state = seed };
 	list_init(&scheduler->timers);
 	list_init(&scheduler->deferred);
 }

@@ -199,6 +199,7 @@ struct connection_task *volume_take_task(struct volume *volume, uint64_t links)
 
 void volume_send(struct volume *volume, struct connection_task *task)
 {
+	scheduler_command_sent(volume->scheduler);
 	volume->in_flight++;
 	volume->link_in_flight[pool_task_link(task)]++;
 	pool_send(task);
@@ -209,6 +210,7 @@ void volume_send(struct volume *volume, struct connection_task *task)
 void volume_task_ended(struct volume *volume, const struct connection_task *task,
 		       const struct scsi_result *result)
 {
+	scheduler_command_ended(volume->scheduler);
 	volume->in_flight--;
 	volume->link_in_flight[pool_task_link(task)]--;
 	pool_task_ended(task, result);

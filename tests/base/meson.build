@@ -1,1 +1,1 @@
-unit_tests += {'base': {'sources': files('arena.c', 'file.c', 'scheduler.c', 'text.c')}}
+unit_tests += {'base': {'sources': files('arena.c', 'file.c', 'scheduler.c', 'spin.c', 'text.c')}}

@@ -1,0 +1,49 @@
+/* Polling for as long as it pays. */
+#include "base/spin.h"
+
+#include "base/bytes.h"
+
+/* A deep queue runs low for a moment now and then, which is no reason to start. */
+#define REST_AFTER_DEPTH 64U
+#define TURN_AVERAGE_WEIGHT 8U
+
+static void end_spin(struct spin *spin, uint64_t now_ns)
+{
+	struct spin_record *record = spin->running;
+
+	spin->running = NULL;
+	if (now_ns < spin->until_ns) {
+		record->next_rest -= howmany(record->next_rest, 16U);
+		return;
+	}
+	record->rest = record->next_rest;
+	record->next_rest = MIN(2 * record->next_rest + 1, SPIN_REST_MAX);
+}
+
+void spin_note_work(struct spin *spin, uint64_t began_ns, uint64_t ended_ns, uint32_t commands)
+{
+	struct spin_record *record = commands ? &spin->for_answer : &spin->for_request;
+
+	/* Work that is found late counts against it: the CPU was yielded, and not given back. */
+	if (spin->running)
+		end_spin(spin, began_ns);
+	spin->turn_ns -= spin->turn_ns / TURN_AVERAGE_WEIGHT;
+	spin->turn_ns += MIN(ended_ns - began_ns, SPIN_MAX_NS) / TURN_AVERAGE_WEIGHT;
+	if (commands > SPIN_COMMANDS_MAX) {
+		spin->for_answer.rest = MAX(spin->for_answer.rest, REST_AFTER_DEPTH);
+		spin->for_request.rest = MAX(spin->for_request.rest, REST_AFTER_DEPTH);
+	} else if (record->rest) {
+		record->rest--;
+	} else {
+		spin->running = record;
+		spin->until_ns =
+			ended_ns + MIN(MAX(SPIN_TURNS * spin->turn_ns, SPIN_MIN_NS), SPIN_MAX_NS);
+	}
+}
+
+bool spin_goes_on(struct spin *spin, uint64_t now_ns)
+{
+	if (spin->running && now_ns >= spin->until_ns)
+		end_spin(spin, now_ns);
+	return spin->running;
+}
