@@ -139,6 +139,13 @@ add_foreign_device() {
 	qemu-nbd --connect /dev/nbd0 --format raw /run/foreign.img
 }
 
+# Nothing has that address, so whatever is sent there gets no answer.
+persist_a_dead_portal() {
+	echo "volumes = ({ name = \"dead\"; url = \"iser://203.0.113.99/${BASE##*/}/0\"; });" \
+		> /etc/iser-attach/conf.d/volume-dead.conf
+	echo '/dev/iser/dead /srv/dead ext4 _netdev,nofail 0 2' >> /etc/fstab
+}
+
 first_boot() { # URL_WITHOUT_LUN
 	enter_guest "$1"
 	check package_installs_and_starts_the_daemon
@@ -148,6 +155,7 @@ first_boot() { # URL_WITHOUT_LUN
 	check udev_names_disks_and_partitions
 	check mount_helper_attaches_and_detaches
 	check fuse_file_is_seen_outside_the_service
+	persist_a_dead_portal
 	echo unflushed > /srv/db/last
 	echo reboot > /run/lab-ending
 }
@@ -155,7 +163,16 @@ first_boot() { # URL_WITHOUT_LUN
 both_fstab_lines_are_mounted_after_a_reboot() {
 	assert_equal "$(< /srv/db/note) $(< /srv/db/last)" 'kept unflushed'
 	wait_until 60 mountpoint -q /srv/url
-	assert_equal "$(systemctl --failed --plain --no-legend | grep -E 'iser|srv')" ''
+	assert_equal "$(systemctl --failed --plain --no-legend 'iser*' 'srv*')" ''
+}
+
+# This job runs only once the boot is complete.
+a_dead_portal_does_not_hold_up_the_boot() {
+	assert_equal "$(systemctl is-active multi-user.target remote-fs.target)" $'active\nactive'
+	assert_match "$(systemctl list-jobs)" 'dev-iser-dead.device +start +running'
+	assert_exit 0 '^dead: ' iser-attach status dead
+	iser-attach detach dead --forget
+	sed -i '/dead/d' /etc/fstab
 }
 
 all_are_up() { # COUNT
@@ -189,6 +206,7 @@ many_volumes_come_up_side_by_side() {
 second_boot() { # URL_WITHOUT_LUN
 	enter_guest "$1"
 	check both_fstab_lines_are_mounted_after_a_reboot
+	check a_dead_portal_does_not_hold_up_the_boot
 	echo doomed | tee /srv/db/lost > /srv/url/lost
 	tc qdisc add dev eth0 root netem loss 100%
 }
