@@ -34,7 +34,6 @@ test_a_sound_way_passes_every_layer_and_nothing_is_written() {
 }
 
 test_faults_of_the_target() {
-	needs_a_quiet_host "LIO's refusals are often lost as it hangs up"
 	serve
 	diagnoses 6 LUN 'no disk at LUN 9' 'a LUN that it has \(0\)' iser-attach doctor "${URL%0}9"
 	diagnoses 6 login 'only in capitals' "$URL" iser-attach doctor "${URL/lab:lio/lab:LIO}"
@@ -71,6 +70,20 @@ test_an_mtu_mismatch() {
 	defer ip link set host_a mtu 9000
 	ip link set host_a mtu 1500
 	assert_exit 0 'ok +large read' timeout 30 iser-attach doctor "$URL"
+}
+
+# On a cable of its own, whose far end has lost its RDMA device.
+test_tcp_gets_through_and_rdma_does_not() {
+	[[ ${LONG:-} ]] || skip "it waits for two timeouts; set LONG=1"
+	local portal=192.0.2.202:$LIO_PORT
+	serve
+	defer ip link del host_c
+	cable_add c 192.0.2.20 29
+	rdma link delete rxe_store_c
+	mkdir "$LIO_TPG/np/$portal"
+	diagnoses 3 connection 'TCP works, but RDMA does not' 'UDP port 4791' iser-attach doctor "$portal"
+	ip link set store_c mtu 1500
+	diagnoses 3 connection 'MTU mismatch' 'ip link set host_c mtu 1500' iser-attach doctor "$portal"
 }
 
 test_faults_of_the_host() {
