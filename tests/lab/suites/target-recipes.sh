@@ -11,7 +11,6 @@ recipe() { # HEADING LANGUAGE
 
 prepare() { # PROGRAM
 	[[ ${LONG:-} ]] || skip "$1 is slow under emulation; set LONG=1"
-	command -v "$1" > /dev/null || skip "$1 is not installed"
 	fabric_up
 	tgt_down
 	defer rm -f /srv/db.img
@@ -30,6 +29,11 @@ follow_the_initiators_recipe() {
 test_lio() {
 	prepare targetcli
 	export HOME=$WORK
+	# targetcli asks the system bus for more kinds of backstore, and fails if there is no bus.
+	export DBUS_SYSTEM_BUS_ADDRESS=unix:path=$WORK/bus
+	dbus-daemon --session --address "$DBUS_SYSTEM_BUS_ADDRESS" 3>&- &
+	defer kill $!
+	wait_until 30 test -S bus
 	defer targetcli clearconfig confirm=True
 	recipe LIO sh | timeout 120 bash -e
 	follow_the_initiators_recipe
