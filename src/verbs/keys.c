@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "internal.h"
 
 /* What revoke() returns when the buffer is not safe until the endpoint has closed. */
@@ -121,8 +122,7 @@ static bool has_windows(struct ibv_pd *pd)
 	return true;
 }
 
-/* KEYS_AUTO is a region: windows have been measured only on Soft-RoCE, where they are far slower.
- */
+/* KEYS_AUTO is a region: windows have run only on Soft-RoCE, where a lost packet breaks them. */
 int verbs_keys_choose(struct registration *registration, enum key_strategy wanted,
 		      const struct endpoint_config *config, struct fault *fault)
 {
@@ -138,6 +138,11 @@ int verbs_keys_choose(struct registration *registration, enum key_strategy wante
 		return fault_set(fault, FAULT_HOST,
 				 "%s has no type 2 memory windows; use --keys auto or region",
 				 registration->device->name);
+	if (registration->keys == &window_keys && verbs_device_is_soft_roce(registration->device))
+		log_warning(
+			registration->device->name,
+			"Soft-RoCE's memory windows are fit only for tests, since a lost packet "
+			"ends the connection and may crash the kernel; use --keys region");
 	return 0;
 }
 
