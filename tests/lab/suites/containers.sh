@@ -4,8 +4,8 @@
 . "$(dirname "$0")/../lab.sh"
 . "$(dirname "$0")/../../lib/target.sh"
 . "$(dirname "$0")/../../lib/plugin.sh"
+. "$(dirname "$0")/../engines.sh"
 
-PLUGIN_SOCKET=/run/docker/plugins/iser.sock
 PATH=${LAB_DIR:-/var/tmp/iser-lab}/docker/usr/bin:${LAB_DIR:-/var/tmp/iser-lab}/docker/usr/sbin:$PATH
 
 serve() { # IMAGE...
@@ -28,31 +28,14 @@ assert_nothing_is_attached() {
 }
 
 make_root() {
-	mountpoint -q /sys/fs/cgroup || mount -t cgroup2 cgroup2 /sys/fs/cgroup
 	mkdir -p root/bin
 	cp /bin/busybox root/bin/
 	ln -s busybox root/bin/sh
 }
 
-podman_prepare() {
-	make_root
-	export CONTAINERS_CONF=$WORK/containers.conf CONTAINERS_STORAGE_CONF=$WORK/storage.conf
-	printf '[storage]\ndriver = "vfs"\ngraphroot = "%s"\nrunroot = "%s"\n' "$WORK"/podman{,-run} \
-		> storage.conf
-	cat > containers.conf <<- EOF
-		[engine]
-		cgroup_manager = "cgroupfs"
-		events_logger = "none"
-		runtime = "crun"
-		tmp_dir = "$WORK/podman-tmp"
-		volume_plugin_timeout = 60
-		[engine.volume_plugins]
-		iser = "$PLUGIN_SOCKET"
-	EOF
-}
-
 # From an image, because with --rootfs Podman 4.3 never unmounts a volume.
 podman_import() {
+	make_root
 	tar -C root -c . | podman import --quiet - localhost/busybox
 }
 
@@ -75,6 +58,7 @@ docker_stop() {
 }
 
 docker_prepare() { # OPTION...
+	mount_cgroups
 	make_root
 	defer tail -n 5 docker.log
 	defer umount --quiet "$WORK/docker"
@@ -248,35 +232,6 @@ test_podman_gets_a_raw_device_by_cdi() {
 	wait $container
 	iser-attach detach data
 	assert_equal "$(ls /var/run/cdi)" ''
-}
-
-# in_container SCRIPT OPTION...   the guest's own programs, with a container's privileges
-in_container() {
-	timeout 120 podman run --rm --log-driver none --network host --env "U=$TARGET_URL" \
-		--env "PATH=/programs:/usr/bin" --tmpfs /run --tmpfs /var/lib -v "$BUILD:/programs:ro" \
-		-v /usr:/usr:ro -v /etc/libibverbs.d:/etc/libibverbs.d:ro "${@:2}" \
-		--rootfs "$WORK/bare" sh -ec "$1" 3>&-
-}
-
-# shellcheck disable=SC2016 # the container's shell expands $U
-test_the_documented_flags_are_enough_inside_a_container() {
-	[[ ${LONG:-} ]] || skip 'set LONG=1'
-	podman_prepare
-	mkdir -p bare/mnt && cp -d /bin /lib /lib64 bare/
-	echo 'from the LUN' > disk.img
-	modprobe nbd
-	target_start disk.img --size 4M
-	assert_equal "$(in_container 'iser-attach cat --length 12 "$U"')" 'from the LUN'
-	assert_equal "$(in_container 'head -c 12 "$(iser-attach "$U" --name v --fuse /mnt)"' \
-		--device /dev/fuse --cap-add SYS_ADMIN)" 'from the LUN'
-	assert_equal "$(in_container 'head -c 12 "$(iser-attach "$U" --name v)"; iser-attach detach v >&2' \
-		--privileged -v /dev:/dev --pid host)" 'from the LUN'
-
-	target_stop
-	fabric_up
-	target_start disk.img --listen "$ROCE_A:3270" --rdma verbs
-	assert_equal "$(in_container 'iser-attach cat --rdma verbs --length 12 "$U"' \
-		--device /dev/infiniband --ulimit memlock=-1:-1)" 'from the LUN'
 }
 
 run_tests "$@"
