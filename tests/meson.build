@@ -17,6 +17,7 @@ foreach directory : [
   'tcp',
   'pool',
   'simulation',
+  'volume',
   'nbd',
   'fuse',
   'target',

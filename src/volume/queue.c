@@ -59,6 +59,7 @@ static void retire(struct volume *volume, struct volume_request *request)
 	if (!list_is_linked(&progress->active_node))
 		return;
 	list_remove(&progress->active_node);
+	write_filter_count(&volume->write_filter, request->offset, request->length, -1);
 	if (progress->doubt_links)
 		fence_raise_barrier(volume, progress->doubt_links);
 	volume->counters->writes++;
@@ -98,6 +99,8 @@ static bool overlaps_a_write(const struct volume *volume, const struct volume_re
 	uint64_t first = request->offset >> volume->block_shift;
 	uint64_t last = (request->offset + request->length - 1) >> volume->block_shift;
 
+	if (!write_filter_may_overlap(&volume->write_filter, request->offset, request->length))
+		return false;
 	list_for_each(node, &volume->writing) {
 		const struct volume_request *other = writing_request(node);
 
@@ -127,6 +130,7 @@ static bool start_next(struct volume *volume)
 		if (overlaps_a_write(volume, request))
 			return false;
 		list_append(&volume->writing, &progress->active_node);
+		write_filter_count(&volume->write_filter, request->offset, request->length, 1);
 	}
 	list_remove(&progress->queue_node);
 	progress->state = REQUEST_RUNNING;

@@ -20,6 +20,7 @@
 #include "scsi/build.h"
 #include "scsi/sense.h"
 #include "volume/control.h"
+#include "write_filter.h"
 
 #define NO_PATH_AVOIDED 0xff
 
@@ -210,6 +211,7 @@ struct volume {
 	struct fault refusals[PATHS_MAX];
 	enum volume_state reported_state;
 	enum path_state reported_paths[PATHS_MAX];
+	struct write_filter write_filter; /* of `writing` */
 };
 
 static inline bool request_changes_disk(const struct volume_request *request)

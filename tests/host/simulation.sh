@@ -35,6 +35,11 @@ test_a_removed_fence_is_caught() {
 	assert_exit 1 '^seed [0-9]+ .* overtaken: ' ./mutant 1 1000
 }
 
+test_a_missed_overlap_is_caught() {
+	build_mutant volume/queue.c '/write_filter_count/d' volume/queue.c
+	assert_exit 1 '^seed [0-9]+ .* (overtaken|misplaced): ' ./mutant 1 1000
+}
+
 test_a_miscounted_credit_is_caught() {
 	build_mutant pool/credit.h 's/sequence_window(sequence)/(& + 1)/' -DNDEBUG \
 		pool/connection{,_login,_session,_watchdog}.c

@@ -1,0 +1,1 @@
+unit_tests += {'volume': {'sources': files('write_filter.c')}}
