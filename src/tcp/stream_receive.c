@@ -161,15 +161,23 @@ static struct stream_task *find_transfer(struct stream *stream, const uint8_t *b
 	return NULL;
 }
 
-/* Gives out @held_bhs, a SCSI Response. Claiming more data than moved makes it a failure. */
+/*
+ * Gives out @held_bhs, a SCSI Response. GOOD that claims more data than moved is a failure. Any
+ * other status keeps its sense and gets the true residual, since "recovered error" is a success.
+ */
 static int end_task(struct stream *stream, struct stream_task *task, struct stream_pdu *pdu)
 {
 	uint8_t *bhs = stream->held_bhs;
 	bool underflow = bhs[BHS_FLAGS] & ISCSI_RESIDUAL_UNDERFLOW;
 	uint32_t admitted_bytes = underflow ? get_be32(bhs + BHS_RESIDUAL) : 0;
+	uint32_t missing_bytes = task->length_bytes - task->moved_bytes;
 
-	if (bhs[BHS_STATUS] == SCSI_GOOD && task->length_bytes - task->moved_bytes > admitted_bytes)
+	if (missing_bytes > admitted_bytes && bhs[BHS_STATUS] == SCSI_GOOD) {
 		bhs[BHS_RESPONSE] = TARGET_FAILURE;
+	} else if (missing_bytes > admitted_bytes) {
+		bhs[BHS_FLAGS] |= ISCSI_RESIDUAL_UNDERFLOW;
+		put_be32(bhs + BHS_RESIDUAL, missing_bytes);
+	}
 	pdu->bhs = bhs;
 	task->itt = ISCSI_RESERVED_TAG;
 	stream->in_flight--;

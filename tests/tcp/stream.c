@@ -155,6 +155,20 @@ Test(stream, good_status_without_the_data_is_a_target_failure)
 	cr_assert(delivered.count == 4 && delivered.bhs[2] == 0);
 }
 
+Test(stream, any_other_status_has_the_true_residual)
+{
+	struct scsi_result result;
+
+	send_command(SCSI_FROM_TARGET, 8);
+	feed(HEADER(0x21800002, [4] = TAG), 48);
+	session_decode_response(delivered.bhs, NULL, 0, 8, &result);
+	cr_assert_eq(result.transferred_bytes, 0);
+	send_command(SCSI_TO_TARGET, 8);
+	feed(HEADER(0x21820002, [4] = TAG, [11] = 1), 48);
+	session_decode_response(delivered.bhs, NULL, 0, 8, &result);
+	cr_assert_eq(result.transferred_bytes, 3);
+}
+
 Test(stream, data_in_past_the_buffer_is_refused)
 {
 	send_command(SCSI_FROM_TARGET, 8);
