@@ -34,7 +34,9 @@ int login_check_settings(const struct iscsi_settings *settings, struct fault *fa
 void authentication_start(struct authentication *authentication, const struct login_config *config,
 			  struct key_writer *request)
 {
-	const char *methods = is_set(&config->settings->chap) ? "CHAP,None" : "None";
+	const char *methods = is_set(&config->settings->chap) ? "CHAP,None"
+			      : config->probe_for_chap	      ? "None,CHAP"
+							      : "None";
 
 	authentication->config = config;
 	authentication->step = AUTHENTICATION_SENT_METHODS;

@@ -186,6 +186,8 @@ void connection_start_login(struct connection *connection)
 		.sequence = &connection->sequence,
 		.itt = connection_new_tag(connection, connection->config.depth + CONTROL_LOGIN),
 		.offer_only_md5 = dialling->offer_only_md5,
+		/* LIO's refusals are often lost as it hangs up, and its choice of CHAP is not. */
+		.probe_for_chap = dialling->retries == RETRIES_MAX,
 	};
 	struct fault fault;
 

@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 
+#include "iscsi/keys.h"
 #include "scripted_target.h"
 
 #define GOOD 0x21800000
@@ -193,6 +194,22 @@ Test(connection, a_hangup_during_login_is_retried_with_the_same_isid)
 	script_connect();
 	cr_assert_arr_eq(script.sent + BHS_ISID, config.isid, ISCSI_ISID_BYTES);
 	cr_assert_eq(seen.failed, 0);
+}
+
+Test(connection, the_last_try_after_hangups_finds_out_that_chap_is_wanted)
+{
+	for (int i = 0; i < 4; i++) {
+		wait_for_redial();
+		script_connect();
+		cr_assert_str_eq(
+			keys_find(script.sent_text, bhs_data_bytes(script.sent), "AuthMethod"),
+			i < 3 ? "None" : "None,CHAP");
+		if (i < 3)
+			script_hang_up();
+	}
+	script_answer(0x23000000, bhs_itt(script.sent), TEXT("AuthMethod=CHAP\0"));
+	expect_failure(CONNECTION_STAGE_LOGIN, "requires CHAP");
+	cr_assert_eq(seen.fault.kind, FAULT_AUTHENTICATION);
 }
 
 Test(connection, addresses_share_the_time_to_connect)
