@@ -167,13 +167,6 @@ static int make_usable(struct device *device, const struct frontend_config *conf
 static int device_start(const struct frontend_config *config, struct frontend **frontend,
 			struct fault *fault)
 {
-	if (config->info.block_size > (uint32_t)getpagesize())
-		return fault_set(
-			fault, FAULT_HOST,
-			"the kernel cannot make an NBD device with blocks of %u bytes; use "
-			"--fuse DIR or --socket PATH",
-			config->info.block_size);
-
 	struct device *device = calloc(1, sizeof(*device));
 
 	if (!device)

@@ -319,13 +319,6 @@ static void device_stop(struct frontend *frontend, enum frontend_stopping how)
 static int device_start(const struct frontend_config *config, struct frontend **frontend,
 			struct fault *fault)
 {
-	if (config->info.block_size > (uint32_t)getpagesize())
-		return fault_set(
-			fault, FAULT_HOST,
-			"the kernel cannot make a ublk device with blocks of %u bytes; use "
-			"--fuse DIR or --socket PATH",
-			config->info.block_size);
-
 	int control = ublk_control_open(fault);
 
 	if (control < 0)
