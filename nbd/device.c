@@ -17,6 +17,7 @@
  */
 #define RESEND_MS 3000U
 #define KERNEL_DEFAULT_TIMEOUT_MS 30000U
+#define OUTAGE_POLL_US 100000
 #define READ_AHEAD_KIB 2048U
 #define KERNEL_DEFAULT_READ_AHEAD_KIB 256U
 
@@ -61,7 +62,7 @@ static int take_over(struct device *device, const char *hint, struct fault *faul
 	return error;
 }
 
-/* Each of these waits for I/O in flight, so they are set while a size of 0 allows none. */
+/* Some of these wait for I/O in flight, so they are set while a size of 0 allows none. */
 static void tune(struct device *device, const struct volume_info *info)
 {
 	int error = blockdev_tune(&device->disk, "io_timeout", "%u", RESEND_MS);
@@ -86,21 +87,37 @@ static void untune(struct device *device)
 	blockdev_tune(&device->disk, "read_ahead_kb", "%u", KERNEL_DEFAULT_READ_AHEAD_KIB);
 }
 
+static bool has_io_in_flight(const struct device *device)
+{
+	char counts[32];
+
+	blockdev_read_text(&device->disk, "inflight", counts, sizeof(counts));
+	return strpbrk(counts, "123456789");
+}
+
+/*
+ * A resize waits in the kernel for all I/O, where no signal ends it. A process that exited
+ * meanwhile would keep its socket open with nobody serving it, and could never be replaced. So the
+ * waiting is done here, for as long as the volume has its requests wait.
+ */
+static void sit_out_outage(struct device *device)
+{
+	while (has_io_in_flight(device) && link_is_stalled(&device->link))
+		usleep(OUTAGE_POLL_US);
+}
+
 static int device_resize(struct frontend *frontend, uint64_t size_bytes, struct fault *fault)
 {
 	struct device *device = container_of(frontend, struct device, frontend);
-	uint64_t current_bytes = blockdev_size_bytes(&device->disk);
 
 	if (!has_identifier(device->link.index, device->link.identifier))
 		return fault_set(fault, FAULT_NOT_FOUND,
 				 "%s was disconnected by another program; detach the volume and "
 				 "attach it again",
 				 device->disk.node);
-	if (size_bytes <= current_bytes)
+	if (size_bytes <= blockdev_size_bytes(&device->disk))
 		return 0;
-	/* Sit out any outage here, where the wait holds up nobody else. */
-	if (current_bytes > 0)
-		blockdev_tune(&device->disk, "io_timeout", "%u", RESEND_MS);
+	sit_out_outage(device);
 	return netlink_resize(device->link.index, device->link.identifier, size_bytes, fault);
 }
 

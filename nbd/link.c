@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "netlink.h"
+#include "volume/control.h"
 
 /* A sender that finds the buffer full sleeps, and the kernel's holds up the whole device. */
 #define SOCKET_BUFFER_BYTES (2 * MIB)
@@ -26,6 +27,11 @@ struct start_call {
 struct close_call {
 	struct kernel_link *link;
 	enum frontend_stopping how;
+};
+
+struct stall_call {
+	struct volume *volume;
+	bool is_stalled;
 };
 
 void link_init(struct kernel_link *link, const struct frontend_config *config)
@@ -204,6 +210,24 @@ int link_take_over(struct kernel_link *link, unsigned int index, struct fault *f
 		close_kernel_end(link);
 	}
 	return error;
+}
+
+static void look_for_stall(void *argument)
+{
+	struct stall_call *call = argument;
+	struct volume_status status;
+
+	volume_get_status(call->volume, &status);
+	call->is_stalled = status.state == VOLUME_WAITING ||
+			   (status.awaiting_fence && status.state != VOLUME_FAILED);
+}
+
+bool link_is_stalled(struct kernel_link *link)
+{
+	struct stall_call call = { .volume = link->queue->volume };
+
+	worker_call(link->queue->worker, look_for_stall, &call);
+	return call.is_stalled;
 }
 
 static void forbid_mending(void *argument)

@@ -28,6 +28,9 @@ int link_connect(struct kernel_link *link, const struct volume_info *info, struc
 /* Serves device @index, once the kernel has seen its socket die. */
 int link_take_over(struct kernel_link *link, unsigned int index, struct fault *fault);
 
+/* Whether the volume is making requests wait, for a path or for a fence. */
+bool link_is_stalled(struct kernel_link *link);
+
 /* The socket is about to be closed from the kernel's side, and is then not to be replaced. */
 void link_expect_end(struct kernel_link *link);
 
