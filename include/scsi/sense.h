@@ -12,12 +12,10 @@ enum scsi_sense_key {
 	SENSE_RECOVERED_ERROR = 0x1,
 	SENSE_NOT_READY = 0x2,
 	SENSE_MEDIUM_ERROR = 0x3,
-	SENSE_HARDWARE_ERROR = 0x4,
 	SENSE_ILLEGAL_REQUEST = 0x5,
 	SENSE_UNIT_ATTENTION = 0x6,
 	SENSE_DATA_PROTECT = 0x7,
 	SENSE_ABORTED_COMMAND = 0xb,
-	SENSE_MISCOMPARE = 0xe,
 };
 
 /* The additional sense code in the high byte, and its qualifier in the low one. */
