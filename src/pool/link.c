@@ -375,8 +375,11 @@ void pool_link_review(struct link *link)
 		}
 		break;
 	case LINK_VISITING:
-		if (is_closing)
+		/* With its host gone the visit proves nothing, and its path is likely dead. */
+		if (is_closing || link->visit_host < 0) {
+			link->failures = 0;
 			close_connection(link, false);
+		}
 		break;
 	case LINK_DRAINING:
 	case LINK_CLOSING:
