@@ -11,6 +11,9 @@ struct volume_siblings {
 	/* Queues with a write that failed, or an earlier process's, that is not yet fenced. */
 	atomic_uint barriers;
 	_Atomic uint64_t size_bytes;
+	/* No queue sends I/O before this. The first sets it as it opens, before there are others.
+	 */
+	uint64_t quiet_until_ns;
 };
 
 enum reservation_wish {

@@ -98,13 +98,12 @@ struct volume_request {
 /* Takes any number of requests, which wait in order; the caller's buffers and slots bound them. */
 void volume_submit(struct volume *volume, struct volume_request *request);
 
-const struct volume_info *volume_info(const struct volume *volume);
+/* The result lives as long as the volume. Each call takes in growth that other queues have found.
+ */
+const struct volume_info *volume_info(struct volume *volume);
 
 /* This volume's share of the target's arena. A client's account is a child of it. */
 struct arena_account *volume_buffers(struct volume *volume);
-
-/* A front end that copies payload says so here. */
-void volume_count_copied(struct volume *volume, uint64_t bytes);
 
 /*
  * Changes after any write, trim or zero of this LUN ends in this process, on any worker or

@@ -176,6 +176,8 @@ static enum examination_step next_step(struct volume *volume, const struct scsi_
 	/* It only clears attentions: a port on standby fails it, and still has an identity. */
 	if (step == STEP_TEST_UNIT_READY && verdict != SCSI_ATTENTION)
 		return STEP_INQUIRY;
+	if (step == STEP_REGISTER && may_retry && sense.code == ASC_COMMUNICATION_FAILURE)
+		return reservation_not_recorded(volume);
 	if (may_retry || verdict == SCSI_TRY_LATER)
 		return give_up(volume, result, STEP_NOT_READY);
 	if (verdict == SCSI_OTHER_PORT)

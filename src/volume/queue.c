@@ -294,6 +294,16 @@ void queue_back_off(struct volume *volume)
 	timer_start(volume->scheduler, &volume->pause_timer, volume->pause_ms);
 }
 
+void queue_keep_quiet(struct volume *volume)
+{
+	uint64_t until_ns = volume->config.siblings->quiet_until_ns;
+	uint64_t now_ns = volume->scheduler->now_ns;
+
+	if (until_ns > now_ns)
+		timer_start(volume->scheduler, &volume->pause_timer,
+			    howmany(until_ns - now_ns, NS_PER_MS));
+}
+
 static void on_pause_over(struct timer *timer)
 {
 	queue_run(container_of(timer, struct volume, pause_timer));

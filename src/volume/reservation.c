@@ -152,6 +152,15 @@ static enum examination_step on_unsupported(struct volume *volume)
 	return STEP_REFUSED;
 }
 
+enum examination_step reservation_not_recorded(struct volume *volume)
+{
+	fault_set(&volume->admission.examination.fault, FAULT_IO,
+		  "the target cannot record a reservation key; with LIO, make the "
+		  "directory /etc/target/pr there (pr under the path in "
+		  "/sys/kernel/config/target/dbroot), or attach without --exclusive");
+	return STEP_REFUSED;
+}
+
 static enum examination_step on_claim(struct volume *volume, enum scsi_verdict verdict)
 {
 	struct examination *examination = &volume->admission.examination;
@@ -167,8 +176,11 @@ static enum examination_step on_claim(struct volume *volume, enum scsi_verdict v
 		hold(volume);
 	}
 	/* Without the abort, the old holder's last writes may still be on their way to the disk. */
-	if (examination->step == STEP_PREEMPT)
-		timer_start(volume->scheduler, &volume->pause_timer, volume->config.fence_delay_ms);
+	if (examination->step == STEP_PREEMPT) {
+		volume->config.siblings->quiet_until_ns =
+			volume->scheduler->now_ns + volume->config.fence_delay_ms * NS_PER_MS;
+		queue_keep_quiet(volume);
+	}
 	return STEP_READ_RESERVATION;
 }
 

@@ -66,7 +66,8 @@ static bool phase_has_work(const struct volume_request *request, enum request_ph
 		return has_edges && request->offset != body_start(request);
 	case PHASE_BODY:
 		if (request->op == VOLUME_MAP || request->op == VOLUME_FLUSH)
-			return request->op == VOLUME_MAP && volume->info.can_map_holes;
+			return request->op == VOLUME_MAP && volume->info.can_map_holes &&
+			       volume->abilities.unmapped_reads_zero;
 		return body_start(request) < body_end(request) &&
 		       (request->op != VOLUME_TRIM || can_deallocate(&volume->abilities));
 	case PHASE_READ_TAIL:

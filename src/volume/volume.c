@@ -382,6 +382,7 @@ int volume_new(const struct volume_config *config, struct volume **result, struc
 		set_info(volume, config->known);
 		volume->life = LIFE_OPEN;
 	}
+	queue_keep_quiet(volume);
 	pool_add_client(volume->pool, &volume->client);
 	volume_changed(volume);
 	*result = volume;
@@ -416,19 +417,15 @@ void volume_set_no_path_timeout(struct volume *volume, uint64_t timeout_ms)
 	volume_changed(volume);
 }
 
-const struct volume_info *volume_info(const struct volume *volume)
+const struct volume_info *volume_info(struct volume *volume)
 {
+	volume_adopt_size(volume);
 	return &volume->info;
 }
 
 struct arena_account *volume_buffers(struct volume *volume)
 {
 	return &volume->buffers;
-}
-
-void volume_count_copied(struct volume *volume, uint64_t bytes)
-{
-	volume->stats.copied_bytes += bytes;
 }
 
 uint64_t volume_write_generation(const struct volume *volume)

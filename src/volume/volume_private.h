@@ -268,6 +268,8 @@ void examination_cancel(struct volume *volume);
 /* reservation.c */
 bool reservation_is_wanted(const struct volume *volume);
 void reservation_build(struct volume *volume, struct scsi_command *command);
+/* For a registration that the target keeps failing with ASC_COMMUNICATION_FAILURE. */
+enum examination_step reservation_not_recorded(struct volume *volume);
 enum examination_step reservation_next_step(struct volume *volume, enum scsi_verdict verdict,
 					    struct scsi_answer answer);
 
@@ -282,6 +284,8 @@ void queue_refuse_waiting(struct volume *volume);
 void queue_links_fenced(struct volume *volume, uint64_t links);
 /* Sends nothing for a while, which grows each time until a command succeeds. */
 void queue_back_off(struct volume *volume);
+/* Sends nothing until the siblings' quiet_until_ns. */
+void queue_keep_quiet(struct volume *volume);
 
 /* transfer.c */
 void transfer_begin(struct volume_request *request);

@@ -31,12 +31,12 @@ static size_t pending_count;
 static uint64_t generation;
 static uint64_t fetched_bytes;
 
-const struct volume_info *__wrap_volume_info(const struct volume *volume);
+const struct volume_info *__wrap_volume_info(struct volume *volume);
 struct arena_account *__wrap_volume_buffers(struct volume *volume);
 uint64_t __wrap_volume_write_generation(const struct volume *volume);
 void __wrap_volume_submit(struct volume *volume, struct volume_request *request);
 
-const struct volume_info *__wrap_volume_info(const struct volume *volume)
+const struct volume_info *__wrap_volume_info(struct volume *volume)
 {
 	return &info;
 }

@@ -90,7 +90,7 @@ void volume_submit(struct volume *volume, struct volume_request *request)
 	schedule(volume);
 }
 
-const struct volume_info *volume_info(const struct volume *volume)
+const struct volume_info *volume_info(struct volume *volume)
 {
 	return &volume->info;
 }

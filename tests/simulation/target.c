@@ -287,11 +287,15 @@ static void describe(struct session *session, const struct packet *packet)
 	const uint8_t *request = packet->bytes + ISER_HEADER_BYTES;
 	uint32_t expected = get_be32(request + BHS_EXPECTED_LENGTH);
 	uint8_t answer[64];
-	int length = description_answer(session->wire->world, request[BHS_LUN + 1],
-					session->is_impostor, request + BHS_CDB, answer);
+	const struct world *world = session->wire->world;
+	struct scsi_sense sense = { .key = SENSE_ILLEGAL_REQUEST, .code = ASC_INVALID_OPCODE };
+	int length = description_answer(world, request[BHS_LUN + 1], session->is_impostor,
+					request + BHS_CDB, answer);
 
+	if (length < 0 && world->answer_other)
+		length = world->answer_other(request + BHS_CDB, answer, &sense);
 	if (length < 0) {
-		reply_with_sense(session, request, SENSE_ILLEGAL_REQUEST, ASC_INVALID_OPCODE);
+		reply_with_sense(session, request, sense.key, sense.code);
 		return;
 	}
 

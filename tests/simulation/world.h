@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "iser/header.h"
+#include "scsi/sense.h"
 #include "volume/control.h"
 
 #define WORLD_PATHS 3
@@ -96,6 +97,8 @@ struct world {
 	struct list tasks;
 	/* Optional: the target has just changed these blocks. */
 	void (*landed)(struct world *world, unsigned int lun, uint64_t lba, uint32_t blocks);
+	/* Optional: as description_answer(), for what that does not know. -1 sends @sense. */
+	int (*answer_other)(const uint8_t *cdb, uint8_t *answer, struct scsi_sense *sense);
 	uint64_t late_writes; /* that reached the disk after their connection had ended */
 	uint64_t reinstatements;
 	uint64_t resets;

@@ -1,1 +1,1 @@
-unit_tests += {'volume': {'sources': files('write_filter.c')}}
+unit_tests += {'volume': {'sources': files('scenarios.c', 'write_filter.c') + world_sources}}
