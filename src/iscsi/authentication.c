@@ -3,6 +3,7 @@
 
 /* tgt takes the first that it knows, and its 7 is SHA-1, so SHA-256 must come after MD5. */
 #define EVERY_ALGORITHM "8,6,5,7"
+#define NO_ALGORITHM "0"
 
 static bool is_set(const struct chap_credentials *credentials)
 {
@@ -100,20 +101,25 @@ static enum chap_algorithm only_algorithm(const struct login_config *config)
 	return config->offer_only_md5 ? CHAP_MD5 : config->settings->chap_algorithm;
 }
 
-static int receive_method(struct authentication *authentication, const char *method,
+static int receive_method(struct authentication *authentication, const char *method, bool leaving,
 			  struct key_writer *request, struct fault *fault)
 {
 	const struct login_config *config = authentication->config;
 
-	if (!method || strcmp(method, "None") == 0) {
+	/* Where LIO asks for no authentication, it names our first method and moves on. */
+	if (!method || strcmp(method, "None") == 0 || (leaving && strcmp(method, "CHAP") == 0)) {
 		if (is_mutual(authentication))
 			return explain_missing_proof(fault);
 		authentication->step = AUTHENTICATION_DONE;
 		return 0;
 	}
-	if (strcmp(method, "CHAP") != 0 || !is_set(&config->settings->chap))
+	if (strcmp(method, "CHAP") != 0 ||
+	    !(is_set(&config->settings->chap) || config->probe_for_chap))
 		return authentication_explain_refusal(authentication, fault);
-	if (only_algorithm(config) == CHAP_ANY)
+	/* A probe has the target end the login: if we did, LIO's iSER would take none for 15 s. */
+	if (!is_set(&config->settings->chap))
+		key_write(request, "CHAP_A", NO_ALGORITHM);
+	else if (only_algorithm(config) == CHAP_ANY)
 		key_write(request, "CHAP_A", EVERY_ALGORITHM);
 	else
 		key_write_number(request, "CHAP_A", only_algorithm(config));
@@ -130,7 +136,7 @@ static int receive_challenge(struct authentication *authentication, const char *
 	struct chap_challenge *ours = &authentication->challenge;
 	struct chap_challenge theirs;
 
-	if (algorithm == CHAP_ANY ||
+	if (!is_set(&config->settings->chap) || algorithm == CHAP_ANY ||
 	    (only_algorithm(config) != CHAP_ANY && only_algorithm(config) != algorithm))
 		return authentication_explain_refusal(authentication, fault);
 	if (!chap_parse_challenge(keys_find(text, bytes, "CHAP_I"),
@@ -182,7 +188,7 @@ int authentication_receive(struct authentication *authentication, const char *te
 	switch (authentication->step) {
 	case AUTHENTICATION_SENT_METHODS:
 		error = receive_method(authentication, keys_find(text, bytes, "AuthMethod"),
-				       request, fault);
+				       leaving, request, fault);
 		break;
 	case AUTHENTICATION_SENT_ALGORITHMS:
 		error = receive_challenge(authentication, text, bytes, request, fault);

@@ -248,6 +248,15 @@ Test(login, mutual_chap_refuses_a_wrong_proof)
 		     FAULT_AUTHENTICATION, "CHAP name is 'other'");
 }
 
+Test(login, a_target_may_name_chap_and_move_on_at_once)
+{
+	settings.chap = (struct chap_credentials){ "alice", "a secret of ours" };
+	start();
+	cr_assert_eq(answer(TO_OPERATIONAL, TEXT("AuthMethod=CHAP\0")), LOGIN_CONTINUES);
+	cr_assert_null(sent("CHAP_A"));
+	cr_assert_eq(login_request(login)->bhs[1], TO_FULL_FEATURE);
+}
+
 Test(login, mutual_chap_cannot_be_skipped_at_any_step)
 {
 	reach_proof();

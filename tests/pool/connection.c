@@ -208,6 +208,8 @@ Test(connection, the_last_try_after_hangups_finds_out_that_chap_is_wanted)
 			script_hang_up();
 	}
 	script_answer(0x23000000, bhs_itt(script.sent), TEXT("AuthMethod=CHAP\0"));
+	cr_assert_str_eq(keys_find(script.sent_text, bhs_data_bytes(script.sent), "CHAP_A"), "0");
+	script_hang_up();
 	expect_failure(CONNECTION_STAGE_LOGIN, "requires CHAP");
 	cr_assert_eq(seen.fault.kind, FAULT_AUTHENTICATION);
 }

@@ -29,8 +29,11 @@ test_chap_on_lio() {
 	serve_marked lio
 	printf alice > "$LIO_TPG/auth/userid"
 	printf initiator-secret > "$LIO_TPG/auth/password"
+	can_read "${CHAP[@]}"
 	echo 1 > "$LIO_TPG/attrib/authentication"
 	modprobe -a md5 sha1 sha256 sha3_generic
+	# The usual set-up: the target asks for CHAP, and discovery does not.
+	assert_exit 0 "$URL" iser-attach discover "$ROCE_A:$LIO_PORT" "${CHAP[@]}"
 	for hash in auto md5 sha1 sha-256 sha3-256; do
 		can_read "${CHAP[@]}" --chap-algorithm $hash
 	done

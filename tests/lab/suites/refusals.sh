@@ -73,8 +73,7 @@ test_wrong_secret_and_refusing_access_list() {
 	echo 1 > "$LIO_TPG/attrib/authentication"
 	echo wrong-secret-1 > secret && chmod 600 secret
 	refused 4 'secret' iser-attach "$URL" --chap-user alice --chap-secret-file secret
-	# LIO may hang up before its refusal has left, and then the cause is one of two.
-	assert_match "$(iser-attach "$URL" 2>&1 || echo "exit $?")" 'chap-user.*exit [45]$'
+	refused 4 'chap-user' iser-attach "$URL"
 	echo 0 > "$LIO_TPG/attrib/authentication"
 	echo 0 > "$LIO_TPG/attrib/generate_node_acls"
 	refused 5 'access list.*example:stranger' \
