@@ -165,4 +165,22 @@ test_growth_is_applied_and_a_shrink_is_not() {
 	finish_ext4
 }
 
+test_growth_and_a_restart_during_an_outage() {
+	not_in_ci
+	serve lio 32M
+	attach
+	mount_ext4
+	writer_start
+	cable a loss 100%
+	wait_until 10 state_is waiting
+	truncate -s 48M disk.img
+	resize_lio 48
+	timeout 30 iser-attach restart
+	cable a
+	wait_until 30 device_size_is 48
+	wait_for_growth 30 counter writes
+	writer_stop
+	finish_ext4
+}
+
 run_tests "$@"

@@ -84,4 +84,11 @@ test_reservation_survives_reconnect_and_restart_on_tgt() {
 	check_survival tgt
 }
 
+test_lio_without_its_directory_for_keys_is_named() {
+	serve lio
+	defer mkdir -p /etc/target/pr
+	rm -r /etc/target/pr
+	assert_exit 1 'directory /etc/target/pr' iser-attach "$URL" --exclusive --no-discover-paths
+}
+
 run_tests "$@"
