@@ -8,10 +8,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libmount.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -52,14 +54,45 @@ static bool is_placeholder(const struct stat *status)
 		(status->st_size == 0 || status->st_size == sizeof(note) - 1));
 }
 
-static bool is_our_mount(const char *path)
+static struct libmnt_fs *find_our_mount(struct libmnt_table *table, const char *path, dev_t device)
 {
-	struct libmnt_table *table = mnt_new_table_from_file("/proc/self/mountinfo");
 	struct libmnt_fs *top =
 		table ? mnt_table_find_target(table, path, MNT_ITER_BACKWARD) : NULL;
-	bool ours = top && mnt_fs_match_fstype(top, FILESYSTEM_TYPE);
 
-	mnt_unref_table(table);
+	return top && mnt_fs_get_devno(top) == device && mnt_fs_match_fstype(top, FILESYSTEM_TYPE)
+		       ? top
+		       : NULL;
+}
+
+/*
+ * Reading the mount table for each of N volumes would take N * N steps, so it is kept, and read
+ * again only for a mount that it lacks. A line answers once, as its mount usually goes next.
+ */
+static bool is_our_mount(const char *path)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct libmnt_table *table;
+	struct statx status;
+
+	if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status) < 0)
+		return false;
+
+	dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
+
+	pthread_mutex_lock(&lock);
+
+	struct libmnt_fs *found = find_our_mount(table, path, device);
+	bool ours = found != NULL;
+
+	if (!ours) {
+		mnt_unref_table(table);
+		table = mnt_new_table_from_file("/proc/self/mountinfo");
+		found = find_our_mount(table, path, device);
+		ours = found != NULL;
+	}
+	if (ours)
+		mnt_table_remove_fs(table, found);
+	pthread_mutex_unlock(&lock);
 	return ours;
 }
 
