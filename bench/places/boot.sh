@@ -4,35 +4,51 @@
 . "$(dirname "$0")/../measure.sh"
 . "$(dirname "$0")/../../tests/lib/target.sh"
 
-# Prints the milliseconds that it took.
+COUNTS=(10 100)
+
+# with_volumes COUNT COMMAND...   each count has its own configuration and state
+with_volumes() {
+	ISER_ATTACH_CONFIG_DIR=$WORK/$1.etc as_subject "$@"
+}
+
+# Prints the microseconds that it took. Waiting starts no process, which would take a CPU.
 boot_once() { # COUNT
 	local sockets=() started=${EPOCHREALTIME/./} deadline=$((SECONDS + 60))
 	iser-attachd --background
-	until sockets=(lun.sock*) && ((${#sockets[@]} == $1)); do
+	until sockets=("$1.sockets"/*) && ((${#sockets[@]} == $1)); do
 		((SECONDS < deadline)) || fail "only ${#sockets[@]} of $1 volumes came up"
-		sleep 0.002
+		read -rt 0.001 <> silence || true
 	done
-	echo $(((${EPOCHREALTIME/./} - started) / 1000))
+	echo $((${EPOCHREALTIME/./} - started))
 	iser-attach shutdown
 }
 
 measure_boot() {
 	local count images round
-	local -A median_ms
+	local -A median_us
 	note_machine
-	for count in 10 100; do
-		mapfile -t images < <(seq -f "lun%g.img" $count)
+	mkfifo silence
+	for count in "${COUNTS[@]}"; do
+		mapfile -t images < <(seq -f "$count-%g.img" "$count")
 		target_start "${images[@]}" --size 16M
-		defer iser-attach shutdown
-		iser-attach "$TARGET_BASE" --socket lun.sock --rdma soft --persist &> /dev/null
-		iser-attach shutdown
-		for ((round = 0; round < ROUNDS; round++)); do boot_once $count; done > times.txt
-		median_ms[$count]=$(sort -n times.txt | sed -n "$(((ROUNDS + 1) / 2))p")
-		rm -r "$ISER_ATTACH_CONFIG_DIR"
-		target_stop
+		defer with_volumes "$count" iser-attach shutdown
+		mkdir "$count.sockets"
+		with_volumes "$count" iser-attach "$TARGET_BASE" --socket "$count.sockets/lun" \
+			--rdma soft --persist &> /dev/null
+		with_volumes "$count" iser-attach shutdown
 	done
-	note "Persisted volumes up after a start" \
-		"10 in ${median_ms[10]} ms; 100 in ${median_ms[100]} ms"
+	for ((round = 0; round < ROUNDS; round++)); do
+		for count in $(rotated $round "${COUNTS[@]}"); do
+			with_volumes "$count" boot_once "$count" >> "$count.times"
+		done
+	done
+	for count in "${COUNTS[@]}"; do
+		median_us[$count]=$(sort -n "$count.times" | sed -n "$(((ROUNDS + 1) / 2))p")
+	done
+	note "Persisted volumes up after a start" "$(awk -v few="${median_us[10]}" \
+		-v many="${median_us[100]}" 'BEGIN {
+		printf "10 in %.0f ms; 100 in %.0f ms, %.1f times as long", few / 1e3, many / 1e3, many / few
+	}')"
 }
 
 in_place measure_boot "$1"
