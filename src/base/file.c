@@ -139,11 +139,20 @@ int file_replace_unsynced(const char *path, mode_t mode, const void *data, size_
 	return error ? file_fault(fault, error, "write", path) : 0;
 }
 
+static bool is_directory(const char *path)
+{
+	struct stat status;
+
+	return !stat(path, &status) && S_ISDIR(status.st_mode);
+}
+
 int file_make_directory(const char *path, mode_t mode, struct fault *fault)
 {
 	char prefix[PATH_MAX];
-	struct stat status;
 
+	/* Even a mkdir() that fails locks the parent, against every other thread. */
+	if (is_directory(path))
+		return 0;
 	if (!text_copy(prefix, sizeof(prefix), path))
 		return file_fault(fault, ENAMETOOLONG, "create the directory", path);
 	/* A failure on the way shows in the last step. */
@@ -157,7 +166,5 @@ int file_make_directory(const char *path, mode_t mode, struct fault *fault)
 
 	int error = errno == EEXIST ? ENOTDIR : errno;
 
-	if (!stat(path, &status) && S_ISDIR(status.st_mode))
-		return 0;
-	return file_fault(fault, error, "create the directory", path);
+	return is_directory(path) ? 0 : file_fault(fault, error, "create the directory", path);
 }

@@ -38,7 +38,7 @@ int cdi_write(const char *directory, const char *name, const char *device, bool 
 	int error = text ? file_make_directory(directory, 0755, fault) : fault_out_of_memory(fault);
 
 	if (text && !error)
-		error = file_replace(path, 0644, text, strlen(text), fault);
+		error = file_replace_unsynced(path, 0644, text, strlen(text), fault);
 	free(text);
 	json_decref(specification);
 	return error;

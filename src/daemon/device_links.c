@@ -55,7 +55,7 @@ static void write_properties(const struct device_links *links)
 	else
 		text_format(text, sizeof(text), "ISER_NAME=%s\n", links->name);
 	if (file_make_directory(PROPERTIES_DIRECTORY, 0755, &fault) ||
-	    file_replace(properties_path(links, path), 0644, text, strlen(text), &fault))
+	    file_replace_unsynced(properties_path(links, path), 0644, text, strlen(text), &fault))
 		log_info(links->name, "udev will make no links: %s", fault.text);
 }
 

@@ -48,6 +48,18 @@ static void on_event(void *context, enum volume_event_kind kind, const char *mes
 	events_add(entry->daemon->events, entry_name(entry), volume_event_kind_name(kind), message);
 }
 
+/* Knowing it beforehand saves writing the record twice. Only a device's is the kernel's choice. */
+static void foresee_path(struct record *record)
+{
+	const struct attach_options *options = &record->options;
+
+	if (options->frontend == FRONTEND_SOCKET)
+		text_copy(record->path, sizeof(record->path), options->location);
+	else if (options->frontend == FRONTEND_FUSE)
+		text_format(record->path, sizeof(record->path), "%s/%s", options->location,
+			    options->name);
+}
+
 static int on_record(void *context, const char *identifier, const struct volume_info *info,
 		     struct fault *fault)
 {
@@ -60,6 +72,8 @@ static int on_record(void *context, const char *identifier, const struct volume_
 	bool known = record->has_disk && record->info.size_bytes == info->size_bytes;
 	uint64_t saved_bytes = record->info.size_bytes;
 
+	if (!record->has_disk)
+		foresee_path(record);
 	record->has_disk = true;
 	record->info = *info;
 	text_copy(record->identifier, sizeof(record->identifier), identifier);

@@ -133,6 +133,14 @@ static bool needs_saving(const struct session_record *now, const struct session_
 	return now->path_count != before->path_count;
 }
 
+static bool has_new_path(const struct session_record *now, const struct session_record *before)
+{
+	for (unsigned int i = 0; i < before->path_count; i++)
+		if (now->paths[i].origin != before->paths[i].origin)
+			return true;
+	return now->path_count != before->path_count;
+}
+
 void paths_learn(struct engine_target *target, const struct volume_info *info, bool is_resuming)
 {
 	struct survey survey = { .pool = target->pools[0].pool };
@@ -156,6 +164,7 @@ void paths_learn(struct engine_target *target, const struct volume_info *info, b
 			    fault.text);
 		*record = before;
 	}
-	engine_target_apply_paths(target);
+	if (has_new_path(record, &before))
+		engine_target_apply_paths(target);
 	pthread_mutex_unlock(&target->lock);
 }
