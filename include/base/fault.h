@@ -16,10 +16,19 @@ enum fault_kind {
 	FAULT_HOST = 8,
 };
 
+/* For a caller that acts on one cause in particular, so that none has to read the text. */
+enum fault_detail {
+	FAULT_DETAIL_NONE,
+	FAULT_PEER_CLOSED,	    /* the other end closed or reset the connection */
+	FAULT_PEER_CLOSED_AT_LOGIN, /* the same, with a login unanswered */
+	FAULT_BAD_URL,
+};
+
 #define FAULT_TEXT_SIZE 768
 
 struct fault {
 	enum fault_kind kind;
+	enum fault_detail detail; /* fault_set() clears it */
 	/* "cause; remedy", on one line. Always valid UTF-8 with no control characters. */
 	char text[FAULT_TEXT_SIZE];
 };

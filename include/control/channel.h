@@ -41,5 +41,12 @@ int channel_receive(struct channel *channel, size_t limit_bytes, int timeout_ms,
 /* Adds the version to @message. Returns 0 or a negative errno. */
 int channel_send(struct channel *channel, json_t *message, int timeout_ms);
 
+/* A fault as the "error" of a reply, and back again. The second is false if @reply has none. */
+json_t *channel_error_reply(const struct fault *fault);
+bool channel_reply_is_error(json_t *reply, struct fault *fault);
+
+/* Replies with @fault if that needs no waiting, and closes. */
+void channel_refuse(struct channel *channel, const struct fault *fault);
+
 /* Closes the descriptor and wipes the buffer, which may have held secrets. */
 void channel_close(struct channel *channel);

@@ -52,6 +52,7 @@ int fault_set(struct fault *fault, enum fault_kind kind, const char *format, ...
 	va_list list;
 
 	fault->kind = kind;
+	fault->detail = FAULT_DETAIL_NONE;
 	va_start(list, format);
 	int error = compose(fault, "", "", format, list);
 	va_end(list);

@@ -8,8 +8,7 @@
 /* LIO disconnects as soon as it has posted a refusal, which Soft-RoCE then never sends. */
 static bool is_hangup(const struct fault *fault)
 {
-	return fault->kind == FAULT_UNREACHABLE && strstr(fault->text, "during login: ") &&
-	       strstr(fault->text, "closed");
+	return fault->detail == FAULT_PEER_CLOSED_AT_LOGIN;
 }
 
 bool refusal_is_unclear(const struct fault *fault)

@@ -2,7 +2,6 @@
 #include "config/options.h"
 
 #include <string.h>
-#include <strings.h>
 #include <sys/prctl.h>
 #include <sys/un.h>
 #include <unistr.h>
@@ -67,7 +66,7 @@ int attach_options_set(struct attach_options *options, const char *key, const ch
 
 	if (!error)
 		options->given |= option_bit(row);
-	else if (strncmp(fault->text, "bad URL", 7) != 0)
+	else if (fault->detail != FAULT_BAD_URL)
 		fault_prefix(fault, "%s", row->info.name);
 	return error;
 }

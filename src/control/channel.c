@@ -16,6 +16,7 @@
 
 #define FIRST_CAPACITY 4096
 #define BACKLOG 1024
+#define CLOSED_AT_LOGIN "closed-at-login"
 
 static int bind_and_listen(int fd, const struct sockaddr_un *address)
 {
@@ -217,6 +218,37 @@ int channel_send(struct channel *channel, json_t *message, int timeout_ms)
 
 	free_wiped(text, length);
 	return error;
+}
+
+json_t *channel_error_reply(const struct fault *fault)
+{
+	return json_pack("{s{si ss ss*}}", "error", "code", (int)fault->kind, "message",
+			 fault->text, "detail",
+			 fault->detail == FAULT_PEER_CLOSED_AT_LOGIN ? CLOSED_AT_LOGIN : NULL);
+}
+
+bool channel_reply_is_error(json_t *reply, struct fault *fault)
+{
+	const char *message, *detail = "";
+	int code;
+
+	if (json_unpack(reply, "{s{si ss s?s}}", "error", "code", &code, "message", &message,
+			"detail", &detail))
+		return false;
+	fault_set(fault, code > FAULT_NONE && code <= FAULT_HOST ? (enum fault_kind)code : FAULT_IO,
+		  "%s", message);
+	if (!strcmp(detail, CLOSED_AT_LOGIN))
+		fault->detail = FAULT_PEER_CLOSED_AT_LOGIN;
+	return true;
+}
+
+void channel_refuse(struct channel *channel, const struct fault *fault)
+{
+	json_t *reply = channel_error_reply(fault);
+
+	channel_send(channel, reply, 0);
+	json_decref(reply);
+	channel_close(channel);
 }
 
 void channel_close(struct channel *channel)

@@ -99,20 +99,15 @@ static int send_request(json_t *request, enum control_starting starting, struct 
 
 static int unpack_reply(json_t *reply, json_t **result, struct fault *fault)
 {
-	const char *message;
 	json_t *warning;
 	size_t index;
-	int code;
 
 	json_array_foreach(json_object_get(reply, "warnings"), index, warning) {
 		if (json_is_string(warning))
 			log_warning(NULL, "%s", json_string_value(warning));
 	}
-	if (!json_unpack(reply, "{s{si ss}}", "error", "code", &code, "message", &message)) {
-		bool known = code > FAULT_NONE && code <= FAULT_HOST;
-
-		return fault_set(fault, known ? (enum fault_kind)code : FAULT_IO, "%s", message);
-	}
+	if (channel_reply_is_error(reply, fault))
+		return fault_copy(fault, fault);
 	if (json_unpack(reply, "{sO}", "result", result))
 		return fault_set(fault, FAULT_IO, "the daemon's reply has no result");
 	return 0;

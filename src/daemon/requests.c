@@ -25,11 +25,6 @@ static void count_out(struct daemon *daemon)
 	daemon_wake(daemon);
 }
 
-static json_t *error_reply(const struct fault *fault)
-{
-	return json_pack("{s{si ss}}", "error", "code", (int)fault->kind, "message", fault->text);
-}
-
 static void serve(struct client *client)
 {
 	struct request request = { .daemon = client->daemon, .channel = &client->channel };
@@ -41,7 +36,8 @@ static void serve(struct client *client)
 	if (!error)
 		error = command_dispatch(&request, &fault);
 
-	json_t *reply = error ? error_reply(&fault) : json_pack("{sO}", "result", request.result);
+	json_t *reply =
+		error ? channel_error_reply(&fault) : json_pack("{sO}", "result", request.result);
 
 	if (json_array_size(request.warnings))
 		json_object_set(reply, "warnings", request.warnings);
@@ -67,12 +63,8 @@ static void *run_client(void *argument)
 /* On the main thread and without waiting, so that a stranger can hold nothing. */
 static void refuse(struct channel *channel, const struct fault *fault)
 {
-	json_t *reply = error_reply(fault);
-
 	log_warning(NULL, "refused a request: %s", fault->text);
-	channel_send(channel, reply, 0);
-	json_decref(reply);
-	channel_close(channel);
+	channel_refuse(channel, fault);
 }
 
 static int start_counted(struct daemon *daemon, void *(*main)(void *), void *argument)

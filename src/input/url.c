@@ -319,15 +319,18 @@ int url_parse(const char *text, struct url *url, struct fault *fault)
 {
 	char copy[URL_INPUT_BYTES_MAX + 1];
 	char shown[URL_SHOWN_SIZE];
+	int error = 0;
 
 	*url = (struct url){ .iscsi.transport = TRANSPORT_ISER, .lun = URL_NO_LUN };
 	if (!text_copy(copy, sizeof(copy), text))
-		return fault_set(fault, FAULT_USAGE,
-				 "bad URL: it is longer than %d bytes; check what was pasted",
-				 URL_INPUT_BYTES_MAX);
-	if (parse(line_trim(copy), url, fault))
-		return fault_prefix(fault, "bad URL '%s'", url_show(text, shown));
-	return 0;
+		error = fault_set(fault, FAULT_USAGE,
+				  "bad URL: it is longer than %d bytes; check what was pasted",
+				  URL_INPUT_BYTES_MAX);
+	else if (parse(line_trim(copy), url, fault))
+		error = fault_prefix(fault, "bad URL '%s'", url_show(text, shown));
+	if (error)
+		fault->detail = FAULT_BAD_URL;
+	return error;
 }
 
 const char *url_format(enum transport transport, const struct portal *portal,

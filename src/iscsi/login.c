@@ -154,6 +154,8 @@ void login_explain_hangup(const struct login *login, struct fault *fault)
 		fault_prefix(fault, "the connection ended during CHAP, so it seems");
 	} else {
 		fault->kind = FAULT_UNREACHABLE;
+		if (fault->detail == FAULT_PEER_CLOSED)
+			fault->detail = FAULT_PEER_CLOSED_AT_LOGIN;
 		fault_prefix(fault, "during login");
 	}
 }

@@ -28,11 +28,13 @@ static void fail_violated(struct stream *stream, enum terminate_code code,
 
 static void fail_disconnected(struct stream *stream, int error)
 {
-	if (error && error != ECONNRESET && error != EPIPE)
+	if (error && error != ECONNRESET && error != EPIPE) {
 		fault_set(&stream->fault, FAULT_UNREACHABLE, "the connection was lost: %s",
 			  strerror(error));
-	else
+	} else {
 		fault_set(&stream->fault, FAULT_UNREACHABLE, "the peer closed the connection");
+		stream->fault.detail = FAULT_PEER_CLOSED;
+	}
 	stream_fail(stream, TERMINATE_NONE, NULL);
 }
 

@@ -68,15 +68,17 @@ static void fail_transfer(struct tcp_datamover *tcp, int error)
 {
 	struct fault fault;
 
-	if (error == 0 || error == ECONNRESET || error == EPIPE)
+	if (error == 0 || error == ECONNRESET || error == EPIPE) {
 		fault_set(&fault, FAULT_UNREACHABLE, "the target closed the connection; %s",
 			  tcp->stream.has_heard_iscsi
 				  ? "its log should say why"
 				  : "check that this port speaks iSCSI over TCP, and see its log");
-	else
+		fault.detail = FAULT_PEER_CLOSED;
+	} else {
 		fault_set(&fault, FAULT_UNREACHABLE,
 			  "the connection was lost: %s; check the network and the target",
 			  strerror(error));
+	}
 	fail(tcp, &fault);
 }
 

@@ -218,10 +218,15 @@ static void rejected(struct verbs_endpoint *endpoint, int status)
 
 static void disconnected(struct verbs_endpoint *endpoint)
 {
+	struct fault fault;
+
 	/* The peer's last message, such as why it refuses a login, may still be in the queue. */
 	if (endpoint->queue)
 		verbs_queue_empty(endpoint->queue);
-	verbs_endpoint_break(endpoint, "the other end closed the RDMA connection; check its log");
+	fault_set(&fault, FAULT_UNREACHABLE,
+		  "the other end closed the RDMA connection; check its log");
+	fault.detail = FAULT_PEER_CLOSED;
+	verbs_endpoint_fail(endpoint, &fault);
 }
 
 void verbs_handle_endpoint_event(struct cm_handler *handler, const struct cm_event *event)

@@ -220,6 +220,17 @@ static const char *explain(enum ibv_wc_status status)
 	}
 }
 
+static void fail_by_completion(struct verbs_endpoint *endpoint, enum ibv_wc_status status)
+{
+	struct fault fault;
+
+	fault_set(&fault, FAULT_UNREACHABLE, "the RDMA connection ended (%s): %s",
+		  ibv_wc_status_str(status), explain(status));
+	if (status == IBV_WC_WR_FLUSH_ERR)
+		fault.detail = FAULT_PEER_CLOSED;
+	verbs_endpoint_fail(endpoint, &fault);
+}
+
 /*
  * Soft-RoCE passes on the kernel's flag for an invalidation, whose value the library uses for a
  * checksum. Missing it would invalidate the window twice, which crashes Linux 6.12.
@@ -289,9 +300,7 @@ void verbs_endpoint_complete(struct verbs_endpoint *endpoint, const struct ibv_w
 	} else if (completion->status != IBV_WC_SUCCESS) {
 		/* A refused handshake flushes the receives too, and its event says why. */
 		if (endpoint->state != ENDPOINT_CONNECTING)
-			verbs_endpoint_break(endpoint, "the RDMA connection ended (%s): %s",
-					     ibv_wc_status_str(completion->status),
-					     explain(completion->status));
+			fail_by_completion(endpoint, completion->status);
 	} else if (buffer) {
 		raise_received(endpoint, buffer, completion);
 	} else {

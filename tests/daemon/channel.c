@@ -73,6 +73,26 @@ Test(channel, a_syntax_error_quotes_nothing)
 	cr_assert_null(strstr(fault.text, "hunter"));
 }
 
+Test(channel, a_fault_keeps_its_detail_whatever_its_words)
+{
+	struct fault sent;
+
+	fault_set(&sent, FAULT_UNREACHABLE, "other words");
+	sent.detail = FAULT_PEER_CLOSED_AT_LOGIN;
+	channel_refuse(&far, &sent);
+	cr_assert_eq(channel_receive(&near, 200, 1000, &message, &fault), 0);
+	cr_assert(channel_reply_is_error(message, &fault));
+	cr_assert_eq(fault.kind, FAULT_UNREACHABLE);
+	cr_assert_eq(fault.detail, FAULT_PEER_CLOSED_AT_LOGIN);
+	cr_assert_str_eq(fault.text, "other words");
+
+	fault_set(&sent, FAULT_UNREACHABLE, "during login: closed");
+	json_decref(message);
+	message = channel_error_reply(&sent);
+	cr_assert(channel_reply_is_error(message, &fault));
+	cr_assert_eq(fault.detail, FAULT_DETAIL_NONE);
+}
+
 Test(channel, a_peer_that_does_not_read_holds_nobody)
 {
 	message = json_pack("{so}", "text", json_sprintf("%*s", 4 << 20, ""));

@@ -6,6 +6,8 @@
 . "$SOURCE/tests/lib/target.sh"
 # shellcheck source=tests/lib/daemon.sh
 . "$SOURCE/tests/lib/daemon.sh"
+# shellcheck source=tests/lib/tgtd.sh
+. "$SOURCE/tests/lib/tgtd.sh"
 
 test_attach_is_safe_to_repeat_and_lists_a_difference() {
 	target_start disk.img --size 16M --name iqn.2026-01.com.example:db
@@ -68,6 +70,24 @@ test_a_failed_attach_leaves_nothing_behind() {
 	assert_exit 2 db.sock attach_socket db "$TARGET_URL" "${chap[@]}"
 	assert_equal "$(volume_names)$(ls -A state/volumes)$(< db.sock)" mine
 	assert_equal "$(ss -Htn state established "dport = :$TARGET_PORT")" ''
+}
+
+# As LIO seems to refuse over Soft-RoCE: discovery is answered, and any other login is hung up on.
+test_a_hangup_at_login_is_explained_by_discovery() {
+	local port url
+	tgtd_start
+	port=$(free_port) url=iscsi://127.0.0.1:$port/$TGT_IQN
+	cat > doorman <<- EOF
+		first=\$(mktemp -p .) && dd bs=8K count=1 status=none > "\$first"
+		grep -qa SessionType=Discovery "\$first" || exit 0
+		cat "\$first" - | socat - TCP:127.0.0.1:$TGT_PORT
+	EOF
+	socat "TCP-LISTEN:$port,bind=127.0.0.1,fork" 'EXEC:sh doorman' 3>&- &
+	defer kill $!
+	wait_until 5 is_listening "$port"
+	daemon_use
+	assert_exit 5 'lists the target but hangs up' attach_socket db "$url/1"
+	assert_exit 6 "nearest that the portal lists is $url/1" iser-attach cat "${url}x/1"
 }
 
 test_reports_start_no_daemon() {

@@ -268,7 +268,8 @@ struct peer *peer_connect(uint8_t private_flags)
 
 void peer_fail(struct peer *peer)
 {
-	peer->config.events->failed(peer->config.owner, &(struct fault){ FAULT_IO, "unplugged" });
+	peer->config.events->failed(peer->config.owner,
+				    &(struct fault){ .kind = FAULT_IO, .text = "unplugged" });
 }
 
 void peer_send(struct peer *peer, const void *message, size_t bytes)
