@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cdi.h"
+#include "suspects.h"
 
 static void note(struct daemon_entry *entry, const char *kind, const char *action, const char *path)
 {
@@ -153,8 +154,15 @@ static void adopt(struct daemon_entry *entry, struct attachment *attachment)
 	publish(entry, true);
 }
 
-int entry_open(struct daemon_entry *entry, bool preempt, struct fault *fault)
+struct opening {
+	struct daemon_entry *entry;
+	bool preempt;
+};
+
+static int open_now(void *context, struct fault *fault)
 {
+	const struct opening *opening = context;
+	struct daemon_entry *entry = opening->entry;
 	struct record before = entry->record;
 	struct attachment_hooks hooks = {
 		.event = on_event,
@@ -166,7 +174,7 @@ int entry_open(struct daemon_entry *entry, bool preempt, struct fault *fault)
 	};
 	struct attachment *attachment;
 
-	before.options.disk.preempt = preempt && !before.has_disk;
+	before.options.disk.preempt = opening->preempt && !before.has_disk;
 
 	int error =
 		attachment_open(entry->daemon->engine, &before.options, &hooks, &attachment, fault);
@@ -180,6 +188,12 @@ int entry_open(struct daemon_entry *entry, bool preempt, struct fault *fault)
 	}
 	explicit_bzero(&before, sizeof(before));
 	return error;
+}
+
+int entry_open(struct daemon_entry *entry, bool preempt, struct fault *fault)
+{
+	return suspects_watch(entry_name(entry), open_now, &(struct opening){ entry, preempt },
+			      fault);
 }
 
 void entry_close(struct daemon_entry *entry)

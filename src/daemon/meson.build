@@ -23,6 +23,7 @@ sources += files(
   'settings.c',
   'stopping.c',
   'supervisor.c',
+  'suspects.c',
   'threads.c',
 )
 programs += {'iser-attachd': {'sources': files('main.c'), 'directory': 'sbindir'}}

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "suspects.h"
 #include "threads.h"
 
 static struct daemon_entry *entry_of(struct list *node)
@@ -125,6 +126,7 @@ void registry_remove(struct daemon_entry *entry)
 	struct daemon *daemon = entry->daemon;
 
 	registry_take_attachment(entry);
+	suspects_forget(entry_name(entry));
 	pthread_mutex_lock(&daemon->lock);
 	list_remove(&entry->node);
 	tdelete(entry_name(entry), &daemon->names, compare_names);

@@ -9,11 +9,14 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "control/channel.h"
 #include "server.h"
+#include "suspects.h"
 #include "threads.h"
 
 /* Unlike the program's, so that killing the daemon by name spares its supervisor. */
@@ -22,6 +25,9 @@
 #define FIRST_BACKOFF_MS 50U
 #define LAST_BACKOFF_MS 2000U
 #define STABLE_MS 3000
+/* More than one volume can cause before it is given up. */
+#define CRASHES_IN_A_ROW_MAX 8U
+#define REFUSALS_MAX 1024
 #define STOP_WAIT_MS 19000
 #define CHECK_WAIT_MS 10000
 #define CHECK_POLL_US 2000
@@ -31,6 +37,7 @@ struct supervisor {
 	sigset_t signals;
 	bool stopping;
 	unsigned int backoff_ms;
+	unsigned int crashes; /* in a row, each soon after its start */
 };
 
 void supervisor_signals(sigset_t *signals)
@@ -85,10 +92,34 @@ static int await_server(struct supervisor *supervisor, pid_t server)
 	}
 }
 
-static void back_off(struct supervisor *supervisor, uint64_t started_ns)
+/* Devices may be waiting, so it is started for ever. Clients need not wait that long. */
+static void refuse_clients(const struct instance *instance)
+{
+	struct fault fault;
+
+	fault_set(&fault, FAULT_IO, "the daemon keeps failing as it starts; see its log");
+	for (int i = 0; i < REFUSALS_MAX; i++) {
+		struct channel channel = { .fd = accept4(instance->listener_fd, NULL, NULL,
+							 SOCK_CLOEXEC) };
+
+		if (channel.fd < 0)
+			break;
+		channel_refuse(&channel, &fault);
+	}
+}
+
+/* SIGKILL is someone's choice, and says nothing of what the process was doing. */
+static bool is_crash(int status)
+{
+	return !WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL;
+}
+
+static void back_off(struct supervisor *supervisor, int status, uint64_t started_ns)
 {
 	if (monotonic_ns() - started_ns > STABLE_MS * NS_PER_MS)
-		supervisor->backoff_ms = 0;
+		supervisor->backoff_ms = supervisor->crashes = 0;
+	if (is_crash(status) && ++supervisor->crashes >= CRASHES_IN_A_ROW_MAX)
+		refuse_clients(supervisor->instance);
 
 	uint64_t deadline_ns = deadline_in(supervisor->backoff_ms);
 
@@ -132,11 +163,13 @@ static int supervise(struct supervisor *supervisor)
 		instance_keep_log(instance);
 		if (exited_with(status, SERVER_EXIT_RESTART)) {
 			instance->last_crash = 0;
+			suspects_review(false);
 			instance_execute(instance);
 			continue;
 		}
 		instance->last_crash = status;
-		back_off(supervisor, started_ns);
+		suspects_review(is_crash(status));
+		back_off(supervisor, status, started_ns);
 	}
 	return 0;
 }
@@ -147,6 +180,7 @@ int supervisor_run(struct instance *instance)
 
 	supervisor_signals(&supervisor.signals);
 	prctl(PR_SET_NAME, SUPERVISOR_NAME);
+	suspects_init();
 
 	int code = supervise(&supervisor);
 

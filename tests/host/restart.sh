@@ -137,6 +137,52 @@ test_a_stop_keeps_volumes_for_the_next_daemon_and_shutdown_does_not() {
 	assert_equal "$(volume_names)$(ls -A state/volumes)" ''
 }
 
+# Until the file "mended" exists, the daemon aborts in any CALL whose path has this WORD in it.
+start_daemon_that_crashes() { # CALL WORD
+	cc -shared -fPIC -o crash.so -x c - <<- EOF
+		#include <dlfcn.h>
+		#include <stdlib.h>
+		#include <string.h>
+		#include <unistd.h>
+		static int pass(const char *name, const char *path, void *a, void *b, void *c, void *d) {
+			if (!strcmp(name, "$1") && strstr(path, "$2") && access("$WORK/mended", F_OK))
+				abort();
+			return ((int (*)(void *, void *, void *, void *))dlsym(RTLD_NEXT, name))(a, b, c, d);
+		}
+		int bind(void *a, char *b, void *c) { return pass("bind", b + 2, a, b, c, 0); }
+		int scandir64(char *a, void *b, void *c, void *d) { return pass("scandir64", a, a, b, c, d); }
+	EOF
+	defer daemon_end
+	defer touch "$WORK/mended"
+	ASAN_OPTIONS=verify_asan_link_order=0 LD_PRELOAD=$WORK/crash.so iser-attachd --background 3>&-
+}
+
+test_an_attach_that_crashes_the_daemon_is_given_up_and_the_rest_are_served() {
+	target_start disk{0..8}.img --size 4M
+	start_daemon_that_crashes bind fatal.sock
+	for lun in {1..8}; do attach_socket "good$lun" "$TARGET_BASE/$lun"; done
+	assert_exit 1 'crashed 3 times while attaching fatal' \
+		timeout 20 iser-attach "$TARGET_URL" --name fatal --socket fatal.sock --rdma soft
+	assert_match "$(volume_field fatal '"\(.state) \(.last_error)"')" '^waiting .*has given up'
+	for lun in {1..8}; do socket_io "good$lun" 'read 0 4K'; done
+	assert_equal "$(grep -c SIGABRT run/daemon.log)" 3
+
+	iser-attach detach --force fatal
+	assert_exit 1 'crashed 3 times' attach_socket fatal "$TARGET_URL"
+	assert_equal "$(grep -c SIGABRT run/daemon.log)" 6
+	touch mended
+	iser-attach restart
+	socket_io fatal 'write 0 4K'
+}
+
+test_clients_do_not_wait_for_a_daemon_that_never_starts() {
+	target_start disk.img --size 4M
+	start_daemon_that_crashes scandir64 /volumes
+	assert_exit 1 'keeps failing as it starts' timeout 20 iser-attach "$TARGET_URL" --socket db.sock
+	touch mended
+	attach_socket db "$TARGET_URL"
+}
+
 test_a_stop_is_bounded_with_the_target_gone() {
 	[[ ${LONG:-} ]] || skip 'it waits out a flush: set LONG=1'
 	target_start disk.img --size 4M
