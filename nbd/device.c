@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "blockdev/blockdev.h"
+#include "blockdev/sysfs.h"
 #include "link.h"
 #include "netlink.h"
 
@@ -29,12 +30,9 @@ struct device {
 
 static bool has_identifier(unsigned int index, const char *identifier)
 {
-	struct blockdev disk;
-	char backend[NAME_MAX + 2];
+	char backend[SYSFS_LINE_SIZE];
 
-	blockdev_init(&disk, "nbd", index);
-	return blockdev_read_text(&disk, "backend", backend, sizeof(backend)) == 0 &&
-	       strcmp(backend, identifier) == 0;
+	return strcmp(sysfs_read(backend, "/sys/block/nbd%u/backend", index), identifier) == 0;
 }
 
 /* @path has "nbd" and a number in it. FAULT_NOT_FOUND unless that is a live device of ours. */

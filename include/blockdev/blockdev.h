@@ -17,9 +17,6 @@ struct blockdev {
 
 void blockdev_init(struct blockdev *device, const char *driver, unsigned int index);
 
-/* @attribute is relative to /sys/block/NAME. The newline is removed. */
-int blockdev_read_text(const struct blockdev *device, const char *attribute, char *text,
-		       size_t size);
 /* 0 if the device is not there. */
 uint64_t blockdev_size_bytes(const struct blockdev *device);
 

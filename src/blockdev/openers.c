@@ -9,9 +9,8 @@
 
 #include "base/text.h"
 #include "blockdev/holders.h"
+#include "blockdev/sysfs.h"
 #include "users.h"
-
-#define PROCESS_NAME_SIZE 32
 
 struct file_search {
 	dev_t filesystem;
@@ -43,11 +42,11 @@ int for_each_process(int (*visit)(pid_t pid, void *context), void *context)
 
 const char *holder_describe_process(pid_t pid, char text[HOLDER_TEXT_SIZE])
 {
-	char name[PROCESS_NAME_SIZE];
+	char name[SYSFS_LINE_SIZE];
 
 	if (pid <= 0)
 		text_copy(text, HOLDER_TEXT_SIZE, "a process that cannot be seen from here");
-	else if (read_line(name, sizeof(name), "/proc/%d/comm", pid))
+	else if (!*sysfs_read(name, "/proc/%d/comm", pid))
 		text_format(text, HOLDER_TEXT_SIZE, "process %d", pid);
 	else
 		text_format(text, HOLDER_TEXT_SIZE, "process %d (%s)", pid, name);

@@ -5,12 +5,13 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "blockdev/sysfs.h"
 #include "users.h"
 
 static int name_holder(const struct disk_part *part, const char *holder, struct fault *fault)
 {
-	char name[128];
-	char uuid[16];
+	char name[SYSFS_LINE_SIZE];
+	char uuid[SYSFS_LINE_SIZE];
 
 	if (strncmp(holder, "md", 2) == 0)
 		return fault_set(
@@ -18,10 +19,10 @@ static int name_holder(const struct disk_part *part, const char *holder, struct 
 			"/dev/%s is a member of the RAID array /dev/%s; stop it first, with "
 			"mdadm --stop",
 			part->name, holder);
-	if (read_line(name, sizeof(name), "/sys/block/%s/dm/name", holder))
+	if (!*sysfs_read(name, "/sys/block/%s/dm/name", holder))
 		return fault_set(fault, FAULT_IN_USE, "/dev/%s is held by /dev/%s; stop that first",
 				 part->name, holder);
-	read_line(uuid, sizeof(uuid), "/sys/block/%s/dm/uuid", holder);
+	sysfs_read(uuid, "/sys/block/%s/dm/uuid", holder);
 
 	const char *kind = "device-mapper device";
 	const char *remedy = "dmsetup remove";
@@ -55,7 +56,7 @@ static int check_holders(const struct disk_part *part, struct fault *fault)
 static int check_loops(const struct disk_parts *disk, struct fault *fault)
 {
 	const size_t prefix = strlen("/sys/block/");
-	char backing[PATH_MAX];
+	char backing[SYSFS_LINE_SIZE];
 	glob_t loops;
 	int error = 0;
 
@@ -63,7 +64,7 @@ static int check_loops(const struct disk_parts *disk, struct fault *fault)
 	for (size_t i = 0; i < loops.gl_pathc && !error; i++) {
 		const char *name = loops.gl_pathv[i] + prefix;
 
-		read_line(backing, sizeof(backing), "%s", loops.gl_pathv[i]);
+		sysfs_read(backing, "%s", loops.gl_pathv[i]);
 
 		const struct disk_part *part = disk_parts_find_node(disk, AT_FDCWD, backing, 0);
 

@@ -1,4 +1,6 @@
 /* A block device as sysfs shows it: attributes and partitions. */
+#include "blockdev/sysfs.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -14,26 +16,22 @@
 
 #define SECTOR_BYTES 512
 
-int read_line(char *text, size_t size, const char *path_format, ...)
+const char *sysfs_read(char line[SYSFS_LINE_SIZE], const char *format, ...)
 {
 	char path[PATH_MAX];
 	va_list list;
 
-	va_start(list, path_format);
-	vsnprintf(path, sizeof(path), path_format, list);
+	va_start(list, format);
+	vsnprintf(path, sizeof(path), format, list);
 	va_end(list);
-	text[0] = '\0';
-
 	FILE *file = fopen(path, "re");
 
-	if (!file)
-		return -errno;
-
-	int error = fgets(text, (int)size, file) ? 0 : -ENODATA;
-
-	fclose(file);
-	text[strcspn(text, "\n")] = '\0';
-	return error;
+	if (!file || !fgets(line, SYSFS_LINE_SIZE, file))
+		line[0] = '\0';
+	if (file)
+		fclose(file);
+	line[strcspn(line, "\n")] = '\0';
+	return line;
 }
 
 void blockdev_init(struct blockdev *device, const char *driver, unsigned int index)
@@ -43,18 +41,12 @@ void blockdev_init(struct blockdev *device, const char *driver, unsigned int ind
 	text_format(device->node, sizeof(device->node), "/dev/%s", device->name);
 }
 
-int blockdev_read_text(const struct blockdev *device, const char *attribute, char *text,
-		       size_t size)
-{
-	return read_line(text, size, "/sys/block/%s/%s", device->name, attribute);
-}
-
 uint64_t blockdev_size_bytes(const struct blockdev *device)
 {
-	char sectors[32];
+	char sectors[SYSFS_LINE_SIZE];
 
-	blockdev_read_text(device, "size", sectors, sizeof(sectors));
-	return strtoull(sectors, NULL, 10) * SECTOR_BYTES;
+	return strtoull(sysfs_read(sectors, "/sys/block/%s/size", device->name), NULL, 10) *
+	       SECTOR_BYTES;
 }
 
 int blockdev_tune(const struct blockdev *device, const char *attribute, const char *format, ...)
@@ -78,12 +70,11 @@ int blockdev_tune(const struct blockdev *device, const char *attribute, const ch
 static int add_part(struct disk_parts *disk, const char *name)
 {
 	struct disk_part *part = &disk->parts[disk->count];
-	char number[32];
+	char number[SYSFS_LINE_SIZE];
 	char *colon;
-	int error = read_line(number, sizeof(number), "/sys/class/block/%s/dev", name);
 
-	if (error)
-		return error;
+	if (!*sysfs_read(number, "/sys/class/block/%s/dev", name))
+		return -ENOENT;
 
 	unsigned int major_number = (unsigned int)strtoul(number, &colon, 10);
 

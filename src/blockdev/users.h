@@ -34,6 +34,3 @@ int check_openers(const struct disk_parts *disk, bool *is_udev, struct fault *fa
 
 /* Calls @visit for each process but this one, until it returns other than 0, and returns that. */
 int for_each_process(int (*visit)(pid_t pid, void *context), void *context);
-/* The first line of a small file in /proc or /sys. */
-int read_line(char *text, size_t size, const char *path_format, ...)
-	__attribute__((format(printf, 3, 4)));

@@ -1,14 +1,10 @@
-/* Reading the kernel's one-line files. */
+/* Finding the kernel's files by a pattern. */
 #pragma once
 
 #include <glob.h>
 #include <stdbool.h>
 
-#define SYSFS_LINE_SIZE 256
-
-/* The first line of the file, or "" if it cannot be read. Returns @line. */
-const char *sysfs_read(char line[SYSFS_LINE_SIZE], const char *format, ...)
-	__attribute__((format(printf, 2, 3)));
+#include "blockdev/sysfs.h"
 
 /* Whether any path matches. @matches may be NULL; otherwise the caller always calls globfree(). */
 bool sysfs_find(glob_t *matches, const char *format, ...) __attribute__((format(printf, 2, 3)));
