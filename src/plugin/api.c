@@ -89,10 +89,10 @@ static json_t *reply_capabilities(const struct volume_call *call, struct fault *
 
 static json_t *reply_path(const struct volume_call *call, struct fault *fault)
 {
-	struct record record;
-	int error = record_load(call->directories, call->name, &record, fault);
+	struct plugin_record record;
+	int error = plugin_record_load(call->directories, call->name, &record, fault);
 
-	record_release(&record);
+	plugin_record_release(&record);
 	return error ? NULL
 		     : json_pack("{so}", "Mountpoint", mountpoint(call->directories, call->name));
 }
@@ -112,10 +112,10 @@ static json_t *url_without_secrets(json_t *given)
 
 static json_t *reply_get(const struct volume_call *call, struct fault *fault)
 {
-	struct record record;
+	struct plugin_record record;
 	json_t *reply = NULL;
 
-	if (!record_load(call->directories, call->name, &record, fault)) {
+	if (!plugin_record_load(call->directories, call->name, &record, fault)) {
 		json_t *path = mountpoint(call->directories, call->name);
 		size_t users = json_string_length(path) ? json_object_size(record.users) : 0;
 
@@ -124,13 +124,13 @@ static json_t *reply_get(const struct volume_call *call, struct fault *fault)
 				  url_without_secrets(json_object_get(record.options, "url")),
 				  "users", (int)users);
 	}
-	record_release(&record);
+	plugin_record_release(&record);
 	return reply;
 }
 
 static json_t *reply_list(const struct volume_call *call, struct fault *fault)
 {
-	json_t *volumes = record_names(call->directories, fault), *name;
+	json_t *volumes = plugin_record_names(call->directories, fault), *name;
 	size_t index;
 
 	json_array_foreach(volumes, index, name)

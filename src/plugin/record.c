@@ -22,7 +22,7 @@ static const char *path_of(const struct directories *directories, const char *na
 	return path;
 }
 
-static int unpack(json_t *root, const char *path, struct record *record, struct fault *fault)
+static int unpack(json_t *root, const char *path, struct plugin_record *record, struct fault *fault)
 {
 	json_int_t version = json_integer_value(json_object_get(root, "version"));
 
@@ -42,8 +42,8 @@ static int unpack(json_t *root, const char *path, struct record *record, struct 
 	return 0;
 }
 
-int record_load(const struct directories *directories, const char *name, struct record *record,
-		struct fault *fault)
+int plugin_record_load(const struct directories *directories, const char *name,
+		       struct plugin_record *record, struct fault *fault)
 {
 	char path[PATH_MAX], *text;
 	json_t *root;
@@ -51,7 +51,7 @@ int record_load(const struct directories *directories, const char *name, struct 
 	int error =
 		file_read(path_of(directories, name, path), FILE_BYTES_MAX, &text, &length, fault);
 
-	*record = (struct record){ 0 };
+	*record = (struct plugin_record){ 0 };
 	text_copy(record->name, sizeof(record->name), name);
 	if (error == -ENOENT)
 		return fault_set(fault, FAULT_NOT_FOUND, "no such volume");
@@ -65,15 +65,15 @@ int record_load(const struct directories *directories, const char *name, struct 
 	return error;
 }
 
-void record_release(struct record *record)
+void plugin_record_release(struct plugin_record *record)
 {
 	json_decref(record->options);
 	json_decref(record->users);
 	json_decref(record->disk);
 }
 
-int record_save(const struct directories *directories, const struct record *record,
-		struct fault *fault)
+int plugin_record_save(const struct directories *directories, const struct plugin_record *record,
+		       struct fault *fault)
 {
 	json_t *root = json_pack("{si sO sO sO* sb}", "version", VERSION, "options",
 				 record->options, "users", record->users, "disk", record->disk,
@@ -94,7 +94,8 @@ int record_save(const struct directories *directories, const struct record *reco
 	return error;
 }
 
-int record_delete(const struct directories *directories, const char *name, struct fault *fault)
+int plugin_record_delete(const struct directories *directories, const char *name,
+			 struct fault *fault)
 {
 	char path[PATH_MAX];
 
@@ -103,7 +104,7 @@ int record_delete(const struct directories *directories, const char *name, struc
 	return 0;
 }
 
-json_t *record_names(const struct directories *directories, struct fault *fault)
+json_t *plugin_record_names(const struct directories *directories, struct fault *fault)
 {
 	struct dirent **entries = NULL;
 	char path[PATH_MAX];

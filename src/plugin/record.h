@@ -7,7 +7,7 @@
 #include "config/directories.h"
 #include "input/name.h"
 
-struct record {
+struct plugin_record {
 	char name[VOLUME_NAME_SIZE];
 	json_t *options; /* an object of strings, as the engine gave them */
 	json_t *users;	 /* an object whose keys are the engines' mount IDs */
@@ -17,13 +17,14 @@ struct record {
 };
 
 /* FAULT_NOT_FOUND if there is no such volume. @name has been checked. Release even on an error. */
-int record_load(const struct directories *directories, const char *name, struct record *record,
-		struct fault *fault);
-void record_release(struct record *record);
+int plugin_record_load(const struct directories *directories, const char *name,
+		       struct plugin_record *record, struct fault *fault);
+void plugin_record_release(struct plugin_record *record);
 
-int record_save(const struct directories *directories, const struct record *record,
-		struct fault *fault);
-int record_delete(const struct directories *directories, const char *name, struct fault *fault);
+int plugin_record_save(const struct directories *directories, const struct plugin_record *record,
+		       struct fault *fault);
+int plugin_record_delete(const struct directories *directories, const char *name,
+			 struct fault *fault);
 
 /* An array of every volume's name, in order. NULL if they cannot be listed. */
-json_t *record_names(const struct directories *directories, struct fault *fault);
+json_t *plugin_record_names(const struct directories *directories, struct fault *fault);

@@ -32,7 +32,7 @@ static const char *text_at(json_t *object, const char *key)
 }
 
 /* The daemon's name for it. Unlike its settings, this can be had even if a secret file is lost. */
-static const char *attachment_name(const struct record *record)
+static const char *attachment_name(const struct plugin_record *record)
 {
 	return *text_at(record->options, "name") ? text_at(record->options, "name") : record->name;
 }
@@ -78,24 +78,24 @@ static int preempt(const struct volume_settings *settings, struct fault *fault)
 	return detach(settings->attach.name, fault);
 }
 
-static int check_same_options(const struct volume_call *call, const struct record *wanted,
+static int check_same_options(const struct volume_call *call, const struct plugin_record *wanted,
 			      struct fault *fault)
 {
-	struct record existing;
-	int error = record_load(call->directories, call->name, &existing, fault);
+	struct plugin_record existing;
+	int error = plugin_record_load(call->directories, call->name, &existing, fault);
 
 	if (!error && json_object_size(wanted->options) &&
 	    !json_equal(wanted->options, existing.options))
 		error = fault_set(
 			fault, FAULT_IN_USE,
 			"it exists with other options; remove it first, which keeps its data");
-	record_release(&existing);
+	plugin_record_release(&existing);
 	return error;
 }
 
 int plugin_volume_create(const struct volume_call *call, struct fault *fault)
 {
-	struct record record = { .options = json_object(), .users = json_object() };
+	struct plugin_record record = { .options = json_object(), .users = json_object() };
 	struct volume_settings settings;
 	int error;
 
@@ -109,16 +109,17 @@ int plugin_volume_create(const struct volume_call *call, struct fault *fault)
 		if (!error && settings.attach.disk.preempt)
 			error = preempt(&settings, fault);
 		if (!error)
-			error = record_save(call->directories, &record, fault);
+			error = plugin_record_save(call->directories, &record, fault);
 		explicit_bzero(&settings, sizeof(settings));
 	}
-	record_release(&record);
+	plugin_record_release(&record);
 	return error;
 }
 
 /* Gives the type of the filesystem on @device, making one if it is blank. */
-static int find_filesystem(const struct record *record, const struct volume_settings *settings,
-			   const char *device, char type[FILESYSTEM_TYPE_SIZE], struct fault *fault)
+static int find_filesystem(const struct plugin_record *record,
+			   const struct volume_settings *settings, const char *device,
+			   char type[FILESYSTEM_TYPE_SIZE], struct fault *fault)
 {
 	int error = filesystem_probe(device, type, fault);
 
@@ -161,7 +162,7 @@ static int set_access(const struct volume_settings *settings, const char *direct
 	return 0;
 }
 
-static int mount_device(const struct volume_call *call, const struct record *record,
+static int mount_device(const struct volume_call *call, const struct plugin_record *record,
 			const struct volume_settings *settings, const char *device,
 			struct fault *fault)
 {
@@ -178,14 +179,15 @@ static int mount_device(const struct volume_call *call, const struct record *rec
 	return error ? error : set_access(settings, directory, fault);
 }
 
-static int note_attached(const struct volume_call *call, struct record *record, bool attached,
-			 struct fault *fault)
+static int note_attached(const struct volume_call *call, struct plugin_record *record,
+			 bool attached, struct fault *fault)
 {
 	record->attached = attached;
-	return record_save(call->directories, record, fault);
+	return plugin_record_save(call->directories, record, fault);
 }
 
-static int take_down(const struct volume_call *call, struct record *record, struct fault *fault)
+static int take_down(const struct volume_call *call, struct plugin_record *record,
+		     struct fault *fault)
 {
 	char directory[PATH_MAX];
 	int error = filesystem_unmount(
@@ -198,7 +200,7 @@ static int take_down(const struct volume_call *call, struct record *record, stru
 }
 
 /* Noted first, so that a crash in between leaves nothing attached and forgotten. */
-static int attach_noted(const struct volume_call *call, struct record *record,
+static int attach_noted(const struct volume_call *call, struct plugin_record *record,
 			const struct attach_options *options, json_t **volume, struct fault *fault)
 {
 	bool was_attached = record->attached;
@@ -213,7 +215,8 @@ static int attach_noted(const struct volume_call *call, struct record *record,
 }
 
 /* Leaves nothing mounted or attached on an error. */
-static int bring_up(const struct volume_call *call, struct record *record, struct fault *fault)
+static int bring_up(const struct volume_call *call, struct plugin_record *record,
+		    struct fault *fault)
 {
 	struct volume_settings settings;
 	json_t *volume = NULL;
@@ -239,7 +242,7 @@ static int bring_up(const struct volume_call *call, struct record *record, struc
 }
 
 /* A further user is not handed a filesystem whose device is gone. */
-static int check_attached(const struct record *record, struct fault *fault)
+static int check_attached(const struct plugin_record *record, struct fault *fault)
 {
 	json_t *volume;
 	int error = control_call(
@@ -259,7 +262,8 @@ static int check_attached(const struct record *record, struct fault *fault)
 	return error;
 }
 
-static int add_user(const struct volume_call *call, struct record *record, struct fault *fault)
+static int add_user(const struct volume_call *call, struct plugin_record *record,
+		    struct fault *fault)
 {
 	char directory[PATH_MAX];
 	bool was_mounted = filesystem_is_mounted(
@@ -277,18 +281,19 @@ static int add_user(const struct volume_call *call, struct record *record, struc
 		return error;
 	error = json_object_set(record->users, call->user, json_true())
 			? fault_out_of_memory(fault)
-			: record_save(call->directories, record, fault);
+			: plugin_record_save(call->directories, record, fault);
 	if (error && !was_mounted)
 		take_down(call, record, &ignored);
 	return error;
 }
 
-static int drop_user(const struct volume_call *call, struct record *record, struct fault *fault)
+static int drop_user(const struct volume_call *call, struct plugin_record *record,
+		     struct fault *fault)
 {
 	int error = 0;
 
 	if (!json_object_del(record->users, call->user))
-		error = record_save(call->directories, record, fault);
+		error = plugin_record_save(call->directories, record, fault);
 	return error || json_object_size(record->users) ? error : take_down(call, record, fault);
 }
 
@@ -296,14 +301,14 @@ static int drop_user(const struct volume_call *call, struct record *record, stru
  * An engine that crashed may never say that its containers have ended, so the list of users does
  * not decide: the daemon does, which refuses while any namespace has the filesystem.
  */
-static int forget(const struct volume_call *call, struct record *record, struct fault *fault)
+static int forget(const struct volume_call *call, struct plugin_record *record, struct fault *fault)
 {
 	int error = take_down(call, record, fault);
 	char directory[PATH_MAX];
 	struct fault ignored;
 
 	if (!error)
-		return record_delete(call->directories, call->name, fault);
+		return plugin_record_delete(call->directories, call->name, fault);
 	if (json_object_size(record->users) && !filesystem_is_mounted(plugin_volume_directory(
 						       call->directories, call->name, directory)))
 		bring_up(call, record, &ignored);
@@ -311,15 +316,16 @@ static int forget(const struct volume_call *call, struct record *record, struct 
 }
 
 static int with_record(const struct volume_call *call,
-		       int (*action)(const struct volume_call *, struct record *, struct fault *),
+		       int (*action)(const struct volume_call *, struct plugin_record *,
+				     struct fault *),
 		       struct fault *fault)
 {
-	struct record record;
-	int error = record_load(call->directories, call->name, &record, fault);
+	struct plugin_record record;
+	int error = plugin_record_load(call->directories, call->name, &record, fault);
 
 	if (!error)
 		error = action(call, &record, fault);
-	record_release(&record);
+	plugin_record_release(&record);
 	return error;
 }
 
