@@ -13,7 +13,7 @@ harness_sources = files(
 
 # Compiling only the parts that have parsers, and what they call, halves the time.
 fuzzed_sources = []
-foreach source : sources + target_sources
+foreach source : sources + target_sources + plugin_sources
   foreach prefix : [
     'nbd/handshake',
     'nbd/wire',
@@ -29,6 +29,8 @@ foreach source : sources + target_sources
     'src/iscsi/',
     'src/iser/',
     'src/iwarp/',
+    'src/plugin/record',
+    'src/plugin/settings',
     'src/pool/connection',
     'src/pool/credit',
     'src/pool/discovery',

@@ -2,6 +2,7 @@
 #include <sanitizer/lsan_interface.h>
 #include <stdio.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "config/configuration.h"
 #include "fuzz.h"
@@ -12,6 +13,8 @@
 #include "src/cli/import/translate.h"
 #include "src/daemon/record.h"
 #include "src/engine/engine_private.h"
+#include "src/plugin/record.h"
+#include "src/plugin/settings.h"
 
 #define URL "iser://db%secret@[2001:db8::1]:3261,2/iqn.2026-01.com.example%3Adb/300"
 
@@ -24,7 +27,11 @@ const char *__lsan_default_suppressions(void)
 static const char *save(const char *name, struct input text)
 {
 	static char path[PATH_MAX];
+	struct fault fault;
 
+	text_format(path, sizeof(path), "%s/%.*s", fuzz_directory(),
+		    strchr(name, '/') ? (int)strcspn(name, "/") : 0, name);
+	file_make_directory(path, 0700, &fault);
 	text_format(path, sizeof(path), "%s/%s", fuzz_directory(), name);
 	FILE *file = fopen(path, "we");
 	assert(file);
@@ -105,18 +112,26 @@ static void read_small_file(struct input input)
 		fuzz_check_printable(name.name);
 }
 
-static void read_configuration(struct input input)
+static const struct directories *own_directories(void)
 {
-	struct configuration *configuration;
-	struct directories directories;
-	struct fault fault;
+	static struct directories directories;
 
 	text_copy(directories.config, sizeof(directories.config), fuzz_directory());
 	text_copy(directories.state, sizeof(directories.state), fuzz_directory());
 	text_copy(directories.runtime, sizeof(directories.runtime), fuzz_directory());
-	save("iser-attach.conf", input);
-	if (judge(configuration_load(&directories, &configuration, &fault), &fault))
+	return &directories;
+}
+
+static void read_configuration(struct input input)
+{
+	const char *path = save("iser-attach.conf", input);
+	struct configuration *configuration;
+	struct fault fault;
+
+	if (judge(configuration_load(own_directories(), &configuration, &fault), &fault))
 		configuration_free(configuration);
+	/* A plugin's volume would inherit it. */
+	remove(path);
 }
 
 static void read_node_record(struct input input)
@@ -154,51 +169,107 @@ static void read_state(struct input input)
 	json_decref(document);
 }
 
-/* Returns the name of its file of sessions, within the fuzzer's directory. */
-static const char *open_sessions(struct session_record *record)
+static struct engine_target *fresh_target(void)
 {
 	static struct engine engine = { .records_lock = PTHREAD_MUTEX_INITIALIZER,
 					.lock = PTHREAD_MUTEX_INITIALIZER };
-	static struct engine_target target = {
+	static struct engine_target target;
+
+	engine.state_directory = (char *)fuzz_directory();
+	list_init(&engine.targets);
+	target = (struct engine_target){
 		.engine = &engine,
 		.options = { .portals = { { "192.0.2.1", 3260, 1 } }, .portal_count = 1 },
 		.key = "k",
 	};
-	static char name[64];
-	char digest[DIGEST_TEXT_SIZE];
-	struct fault fault;
+	return &target;
+}
 
-	engine.state_directory = (char *)fuzz_directory();
-	list_init(&engine.targets);
-	if (session_record_open(&target, &fault))
-		fuzz_check_fault(&fault);
-	*record = target.record;
+/* Both kinds of file are named for two strings, which are empty here. */
+static void save_engine_file(const char *kind, struct input input)
+{
+	char digest[DIGEST_TEXT_SIZE];
+	char name[64];
+
 	record_digest(digest, (const char *[]){ "", "" }, 2);
-	text_format(name, sizeof(name), "sessions/%s.json", digest);
-	return name;
+	text_format(name, sizeof(name), "%s/%s.json", kind, digest);
+	save(name, input);
 }
 
 static void read_sessions(struct input input)
 {
-	static const char *name;
-	struct session_record record;
+	struct engine_target *target = fresh_target();
+	struct fault fault;
 
-	if (!name)
-		name = open_sessions(&record);
-	save(name, input);
-	open_sessions(&record);
-	assert(record.path_count <= PATHS_MAX);
-	if (record.path_count > 1)
+	save_engine_file("sessions", input);
+	if (session_record_open(target, &fault))
+		fuzz_check_fault(&fault);
+	assert(target->record.path_count <= PATHS_MAX);
+	if (target->record.path_count > 1)
 		fuzz_reached_depth();
 }
 
-enum reader { URL_READER, WORD, SMALL_FILE, CONFIGURATION, NODE_RECORD, STATE, SESSIONS, READERS };
+/* Whatever a mark holds, it is never taken for no mark, which would skip the fence. */
+static void read_mark(struct input input)
+{
+	static struct disk disk = { .options.queues = 1 };
+	enum predecessor predecessor;
+	struct fault fault;
+
+	disk.target = fresh_target();
+	put_be32(disk.target->record.isid_prefix, 0x80000001);
+	save_engine_file("writers", input);
+	if (mark_read(&disk, &predecessor, &fault))
+		fuzz_check_fault(&fault);
+	assert(predecessor != PREDECESSOR_NONE);
+	if (predecessor == PREDECESSOR_SAME_ISIDS)
+		fuzz_reached_depth();
+}
+
+/* A secret file could be any path on this machine, so none is opened. */
+static void read_plugin_record(struct input input)
+{
+	static struct volume_settings settings;
+	struct plugin_record record;
+	struct fault fault;
+	const char *key;
+	json_t *value;
+	void *next;
+
+	save("plugin/v.json", input);
+
+	int error = plugin_record_load(own_directories(), "v", &record, &fault);
+
+	json_object_foreach_safe(record.options, next, key, value)
+	{
+		if (strstr(key, "file"))
+			json_object_del(record.options, key);
+	}
+	if (!error)
+		error = volume_settings_read(own_directories(), "v", record.options, &settings,
+					     &fault);
+	judge(error, &fault);
+	plugin_record_release(&record);
+}
+
+enum reader {
+	URL_READER,
+	WORD,
+	SMALL_FILE,
+	CONFIGURATION,
+	NODE_RECORD,
+	STATE,
+	SESSIONS,
+	MARK,
+	PLUGIN_RECORD,
+	READERS
+};
 
 static void run(struct input input)
 {
 	static void (*const readers[READERS])(struct input) = {
-		parse_url,	  parse_word, read_small_file, read_configuration,
-		read_node_record, read_state, read_sessions,
+		parse_url,  parse_word,	   read_small_file, read_configuration, read_node_record,
+		read_state, read_sessions, read_mark,	    read_plugin_record,
 	};
 	enum reader reader = input_byte(&input) % READERS;
 
@@ -265,6 +336,12 @@ static void make_seeds(void)
 		  "{\"version\":1,\"isid_prefix\":2147483649,\"slots\":[{\"key\":\"k\",\"paths\":["
 		  "{\"portal\":\"192.0.2.1:3260\",\"group_tag\":1},"
 		  "{\"portal\":\"[::1]:3260\",\"group_tag\":-1}]}]}");
+	seed_text(MARK, "{\"version\":1,\"key\":\"k\",\"isid_prefix\":2147483649,\"slot\":0,"
+			"\"queues\":1}");
+	seed_text(PLUGIN_RECORD,
+		  "{\"version\":1,\"options\":{\"url\":\"iser://h/iqn.t/1\",\"fs\":\"ext4\","
+		  "\"o\":\"noatime\",\"owner\":\"70:71\",\"initiator-name\":\"iqn.i\"},"
+		  "\"users\":{\"a1\":true},\"disk\":\"S1\",\"attached\":false}");
 	seed_state();
 }
 
