@@ -122,6 +122,9 @@ void disk_get_stats(struct disk *disk, struct volume_stats *stats);
 
 /* Fails, leaving the disk as it was, if the target has not answered within @timeout_ms. */
 int disk_flush(struct disk *disk, uint64_t timeout_ms, struct fault *fault);
+/* What begins at @offset, which is inside the disk: a hole, or what may be data. Fails likewise. */
+int disk_find_extent(struct disk *disk, uint64_t offset, uint64_t timeout_ms,
+		     struct volume_extent *extent, struct fault *fault);
 /* Reads the capacity and limits again, and tries refused paths again. */
 int disk_rescan(struct disk *disk, struct fault *fault);
 void disk_set_no_path_timeout(struct disk *disk, uint64_t timeout_ms);

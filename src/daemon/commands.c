@@ -1,6 +1,7 @@
 /* The table of commands, and those that need only a few lines. */
 #include "commands.h"
 
+#include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +16,9 @@
 #include "supervisor.h"
 
 #define FIELDS_MAX 3
+#define EXTENT_TIMEOUT_MS 10000
 
-enum field_type { FIELD_STRING, FIELD_BOOLEAN, FIELD_OBJECT };
+enum field_type { FIELD_STRING, FIELD_BOOLEAN, FIELD_INTEGER, FIELD_OBJECT };
 
 struct field {
 	const char *name;
@@ -147,6 +149,7 @@ static int serve_events(struct request *request, struct fault *fault)
 typedef int attachment_action(struct request *request, struct attachment *attachment,
 			      struct fault *fault);
 
+/* The result is the volume, unless @act gives another. */
 static int act_and_report(struct request *request, attachment_action *act, struct fault *fault)
 {
 	struct daemon *daemon = request->daemon;
@@ -161,8 +164,11 @@ static int act_and_report(struct request *request, attachment_action *act, struc
 		return error;
 	error = act(request, attachment, fault);
 	registry_unpin(entry);
-	return error ? fault_prefix(fault, "%s", name)
-		     : report_gather(daemon, name, report_volume, &request->result, fault);
+	if (error)
+		return fault_prefix(fault, "%s", name);
+	return request->result
+		       ? 0
+		       : report_gather(daemon, name, report_volume, &request->result, fault);
 }
 
 static int switch_path(struct request *request, struct attachment *attachment, struct fault *fault)
@@ -188,6 +194,32 @@ static int rescan(struct request *request, struct attachment *attachment, struct
 static int serve_rescan(struct request *request, struct fault *fault)
 {
 	return act_and_report(request, rescan, fault);
+}
+
+static int find_extent(struct request *request, struct attachment *attachment, struct fault *fault)
+{
+	json_int_t offset = json_integer_value(json_object_get(request->fields, "offset"));
+	struct disk *disk = attachment_disk(attachment);
+	struct volume_extent extent;
+	struct volume_info info;
+
+	disk_get_info(disk, &info);
+	if ((uint64_t)offset >= info.size_bytes)
+		return fault_set(fault, FAULT_USAGE, "\"offset\" must be from 0 to %" PRIu64,
+				 info.size_bytes - 1);
+
+	int error = disk_find_extent(disk, (uint64_t)offset, EXTENT_TIMEOUT_MS, &extent, fault);
+
+	if (error)
+		return error;
+	request->result =
+		json_pack("{sI sb}", "length", (json_int_t)extent.length, "hole", extent.is_hole);
+	return request->result ? 0 : fault_out_of_memory(fault);
+}
+
+static int serve_extent(struct request *request, struct fault *fault)
+{
+	return act_and_report(request, find_extent, fault);
 }
 
 static int change_options(struct request *request, struct daemon_entry *entry, struct fault *fault)
@@ -296,6 +328,9 @@ static const struct command commands[] = {
 	  serve_set,
 	  { { "volume", FIELD_STRING, true }, { "options", FIELD_OBJECT, true } } },
 	{ "rescan", serve_rescan, { { "volume", FIELD_STRING, true } } },
+	{ "extent",
+	  serve_extent,
+	  { { "volume", FIELD_STRING, true }, { "offset", FIELD_INTEGER, true } } },
 	{ "reload", serve_reload, { { 0 } } },
 	{ "log-level", serve_log_level, { { "level", FIELD_STRING, false } } },
 	{ "daemon", serve_daemon, { { 0 } } },
@@ -308,10 +343,12 @@ static int check_field(const struct field *field, const json_t *value, struct fa
 	static const char *const type_names[] = {
 		[FIELD_STRING] = "a string",
 		[FIELD_BOOLEAN] = "true or false",
+		[FIELD_INTEGER] = "a whole number",
 		[FIELD_OBJECT] = "an object",
 	};
 	bool suits = field->type == FIELD_STRING    ? json_is_string(value)
 		     : field->type == FIELD_BOOLEAN ? json_is_boolean(value)
+		     : field->type == FIELD_INTEGER ? json_is_integer(value)
 						    : json_is_object(value);
 
 	if (suits || (!value && !field->required))

@@ -26,7 +26,7 @@ struct path_call {
 	bool is_busy;
 };
 
-struct flush_call {
+struct request_call {
 	struct volume_request request;
 	struct volume *volume;
 	struct scheduler *scheduler;
@@ -139,48 +139,72 @@ void disk_get_stats(struct disk *disk, struct volume_stats *stats)
 	call_every_queue(disk, add_stats, &(struct volume_call){ .stats = stats });
 }
 
-static void on_flushed(struct volume_request *request)
+static void on_request_done(struct volume_request *request)
 {
-	struct flush_call *call = container_of(request, struct flush_call, request);
+	struct request_call *call = container_of(request, struct request_call, request);
 
 	timer_stop(&call->timer);
 	worker_job_finish(call->job);
 }
 
-static void on_flush_timeout(struct timer *timer)
+static void on_request_timeout(struct timer *timer)
 {
-	volume_cancel(&container_of(timer, struct flush_call, timer)->request);
+	volume_cancel(&container_of(timer, struct request_call, timer)->request);
 }
 
-static void start_flush(struct worker_job *job, void *argument)
+static void start_request(struct worker_job *job, void *argument)
 {
-	struct flush_call *call = argument;
+	struct request_call *call = argument;
 
 	call->job = job;
 	timer_start(call->scheduler, &call->timer, call->timeout_ms);
 	volume_submit(call->volume, &call->request);
 }
 
-int disk_flush(struct disk *disk, uint64_t timeout_ms, struct fault *fault)
+/* @what names it in a fault. */
+static int await_request(struct disk *disk, const struct volume_request *request, const char *what,
+			 uint64_t timeout_ms, struct fault *fault)
 {
-	struct flush_call call = {
-		.request = { .op = VOLUME_FLUSH, .done = on_flushed },
+	struct request_call call = {
+		.request = *request,
 		.volume = disk->queues[0].volume,
 		.scheduler = loop_scheduler(worker_loop(disk->queues[0].worker)),
-		.timer.expired = on_flush_timeout,
+		.timer.expired = on_request_timeout,
 		.timeout_ms = timeout_ms,
 	};
 	struct volume_status status;
 
-	worker_await(disk->queues[0].worker, start_flush, &call);
+	call.request.done = on_request_done;
+	worker_await(disk->queues[0].worker, start_request, &call);
 	if (!call.request.error)
 		return 0;
 	disk_get_status(disk, &status);
-	fault_set(fault, FAULT_IO, "%s",
-		  call.request.error == -ECANCELED ? "the target did not answer a flush in time"
-						   : "a flush failed");
+	if (call.request.error == -ECANCELED)
+		fault_set(fault, FAULT_IO, "the target did not answer %s in time", what);
+	else
+		fault_set(fault, FAULT_IO, "%s failed", what);
 	return fault_append(fault, "%s%s", status.last_error.kind ? ": " : "",
 			    status.last_error.text);
+}
+
+int disk_flush(struct disk *disk, uint64_t timeout_ms, struct fault *fault)
+{
+	return await_request(disk, &(struct volume_request){ .op = VOLUME_FLUSH }, "a flush",
+			     timeout_ms, fault);
+}
+
+int disk_find_extent(struct disk *disk, uint64_t offset, uint64_t timeout_ms,
+		     struct volume_extent *extent, struct fault *fault)
+{
+	struct volume_request request = {
+		.op = VOLUME_MAP,
+		.offset = offset,
+		.length = disk->siblings.size_bytes - offset,
+		.extents = extent,
+		.extent_capacity = 1,
+	};
+
+	return await_request(disk, &request, "a search for holes", timeout_ms, fault);
 }
 
 static bool pause_before(uint64_t deadline_ns)

@@ -2,16 +2,30 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "base/fault.h"
 
 #define FILESYSTEM_TYPE_SIZE 32
 
 /*
- * Gives the type of the filesystem on @device, or "" if the device is blank. Anything else is an
- * error: a partition table, another signature, data that nothing recognises, or a failed read.
+ * Gives the type of the filesystem on @device, or "" if it has no signature, and zeros at its ends
+ * and in samples. Anything else is an error: a partition table, another signature, data that
+ * nothing recognises, or a failed read.
  */
 int filesystem_probe(const char *device, char type[FILESYSTEM_TYPE_SIZE], struct fault *fault);
+
+struct blank_check {
+	/* The length of a stretch that begins at @offset. UINT64_MAX and no hole if it is unknown.
+	 */
+	uint64_t (*find_extent)(const void *context, uint64_t offset, bool *is_hole);
+	const void *context;
+	uint64_t budget_bytes; /* of reading */
+	uint64_t unseen_bytes; /* the result: what is left at the end, once the budget is spent */
+};
+
+/* Reads all that is no hole, from the start. Any byte but zero is an error. */
+int filesystem_check_blank(const char *device, struct blank_check *check, struct fault *fault);
 
 int filesystem_make(const char *device, const char *type, struct fault *fault);
 

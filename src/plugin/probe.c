@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "filesystem.h"
 
-/* Formats keep their headers at the ends. Reading all of a large LUN would take hours. */
+/* Formats keep their headers at the ends. */
 #define END_BYTES (4 * MIB)
 #define SAMPLES 128U
 #define SAMPLE_BYTES (32 * KIB)
@@ -23,10 +23,44 @@ static int unreadable(struct fault *fault, const char *cause)
 	return fault_set(fault, FAULT_IO, "cannot read the LUN: %s; it is left as it is", cause);
 }
 
-static int check_zeros(int fd, uint64_t offset, uint64_t end, uint8_t *chunk, struct fault *fault)
+struct reader {
+	int fd;
+	uint64_t size;
+	uint8_t *chunk;
+};
+
+/* Close it even on an error. */
+static int reader_open(struct reader *reader, const char *device, struct fault *fault)
 {
+	*reader = (struct reader){ .fd = open(device, O_RDONLY | O_CLOEXEC) };
+	if (reader->fd < 0)
+		return unreadable(fault, strerror(errno));
+
+	off_t end = lseek(reader->fd, 0, SEEK_END);
+
+	if (end <= 0)
+		return unreadable(fault, "it has no size");
+	reader->size = (uint64_t)end;
+	reader->chunk = malloc(CHUNK_BYTES);
+	return reader->chunk ? 0 : fault_out_of_memory(fault);
+}
+
+static void reader_close(struct reader *reader)
+{
+	free(reader->chunk);
+	if (reader->fd >= 0)
+		close(reader->fd);
+}
+
+static int check_zeros(const struct reader *reader, uint64_t offset, uint64_t length,
+		       struct fault *fault)
+{
+	uint64_t end = MIN(offset + length, reader->size);
+	uint8_t *chunk = reader->chunk;
+
 	while (offset < end) {
-		ssize_t got = pread(fd, chunk, MIN(end - offset, CHUNK_BYTES), (off_t)offset);
+		ssize_t got =
+			pread(reader->fd, chunk, MIN(end - offset, CHUNK_BYTES), (off_t)offset);
 
 		if (got <= 0)
 			return unreadable(fault, got ? strerror(errno) : "it ends early");
@@ -44,27 +78,39 @@ static int check_zeros(int fd, uint64_t offset, uint64_t end, uint8_t *chunk, st
 }
 
 /* libblkid finds nothing in what it does not know, and in some of what it cannot read. */
-static int check_blank(int fd, struct fault *fault)
+static int check_samples(const struct reader *reader, struct fault *fault)
 {
-	off_t end = lseek(fd, 0, SEEK_END);
-	uint64_t size = (uint64_t)end;
-	uint8_t *chunk;
-	int error;
+	int error = check_zeros(reader, 0, END_BYTES, fault);
 
-	if (end <= 0)
-		return unreadable(fault, "it has no size");
-	chunk = malloc(CHUNK_BYTES);
-	if (!chunk)
-		return fault_out_of_memory(fault);
-	error = check_zeros(fd, 0, MIN(size, END_BYTES), chunk, fault);
-	for (unsigned int i = 0; i < SAMPLES && !error; i++) {
-		uint64_t offset = size / SAMPLES * i;
+	for (unsigned int i = 0; i < SAMPLES && !error; i++)
+		error = check_zeros(reader, reader->size / SAMPLES * i, SAMPLE_BYTES, fault);
+	return error ? error
+		     : check_zeros(reader, reader->size - MIN(reader->size, END_BYTES), END_BYTES,
+				   fault);
+}
 
-		error = check_zeros(fd, offset, MIN(size, offset + SAMPLE_BYTES), chunk, fault);
+/* A step is at least a chunk long and costs at least that, however finely the map is cut. */
+int filesystem_check_blank(const char *device, struct blank_check *check, struct fault *fault)
+{
+	uint64_t offset = 0, budget_bytes = check->budget_bytes;
+	struct reader reader;
+	int error = reader_open(&reader, device, fault);
+
+	while (!error && offset < reader.size && budget_bytes > 0) {
+		bool is_hole = false;
+		uint64_t length = check->find_extent(check->context, offset, &is_hole);
+
+		is_hole &= length >= CHUNK_BYTES;
+		length = MIN(MAX(length, CHUNK_BYTES), reader.size - offset);
+		if (!is_hole) {
+			length = MIN(length, budget_bytes);
+			error = check_zeros(&reader, offset, length, fault);
+		}
+		budget_bytes -= MIN(is_hole ? CHUNK_BYTES : length, budget_bytes);
+		offset += length;
 	}
-	if (!error)
-		error = check_zeros(fd, size - MIN(size, END_BYTES), size, chunk, fault);
-	free(chunk);
+	check->unseen_bytes = reader.size - offset;
+	reader_close(&reader);
 	return error;
 }
 
@@ -76,7 +122,8 @@ static const char *look_up(blkid_probe probe, const char *name)
 	return value;
 }
 
-static int judge(blkid_probe probe, int fd, char type[FILESYSTEM_TYPE_SIZE], struct fault *fault)
+static int judge(blkid_probe probe, const struct reader *reader, char type[FILESYSTEM_TYPE_SIZE],
+		 struct fault *fault)
 {
 	enum { AMBIVALENT = -2, FOUND = 0, NOTHING = 1 };
 	int result;
@@ -85,7 +132,7 @@ static int judge(blkid_probe probe, int fd, char type[FILESYSTEM_TYPE_SIZE], str
 	blkid_probe_enable_partitions(probe, true);
 	result = blkid_do_safeprobe(probe);
 	if (result == NOTHING)
-		return check_blank(fd, fault);
+		return check_samples(reader, fault);
 	if (result == AMBIVALENT)
 		return fault_set(
 			fault, FAULT_IN_USE,
@@ -106,18 +153,16 @@ static int judge(blkid_probe probe, int fd, char type[FILESYSTEM_TYPE_SIZE], str
 
 int filesystem_probe(const char *device, char type[FILESYSTEM_TYPE_SIZE], struct fault *fault)
 {
-	int error, fd = open(device, O_RDONLY | O_CLOEXEC);
-	blkid_probe probe;
+	struct reader reader;
+	int error = reader_open(&reader, device, fault);
+	blkid_probe probe = error ? NULL : blkid_new_probe();
 
 	*type = '\0';
-	if (fd < 0)
-		return unreadable(fault, strerror(errno));
-	probe = blkid_new_probe();
-	if (!probe || blkid_probe_set_device(probe, fd, 0, 0))
+	if (!error && (!probe || blkid_probe_set_device(probe, reader.fd, 0, 0)))
 		error = unreadable(fault, strerror(errno));
-	else
-		error = judge(probe, fd, type, fault);
+	else if (!error)
+		error = judge(probe, &reader, type, fault);
 	blkid_free_probe(probe);
-	close(fd);
+	reader_close(&reader);
 	return error;
 }

@@ -18,6 +18,26 @@ static int set_filesystem(struct volume_settings *settings, const char *value, s
 			 "fs: '%.64s' is not a filesystem's name, such as ext4 or xfs", value);
 }
 
+static int set_formatting(struct volume_settings *settings, const char *value, struct fault *fault)
+{
+	static const char *const names[] = {
+		[FORMAT_AUTO] = "auto",
+		[FORMAT_STRICT] = "strict",
+		[FORMAT_NEVER] = "never",
+	};
+
+	for (unsigned int i = 0; i < ARRAY_LENGTH(names); i++) {
+		if (!strcasecmp(value, names[i])) {
+			settings->formatting = (enum formatting)i;
+			return 0;
+		}
+	}
+	return fault_set(
+		fault, FAULT_USAGE,
+		"format: '%.64s' is not auto, strict or never; a filesystem's name goes in fs",
+		value);
+}
+
 static int add_mount_options(struct volume_settings *settings, const char *value,
 			     struct fault *fault)
 {
@@ -50,13 +70,15 @@ static int set(struct volume_settings *settings, const char *key, const char *va
 
 	if (!strcmp(key, "fs"))
 		return set_filesystem(settings, value, fault);
+	if (!strcmp(key, "format"))
+		return set_formatting(settings, value, fault);
 	if (!strcmp(key, "mount-options") || !strcmp(key, "mount_options") || !strcmp(key, "o"))
 		return add_mount_options(settings, value, fault);
 	if (!strcmp(key, "owner"))
 		return set_owner(&settings->attach, value, fault);
 	error = attach_options_set(&settings->attach, key, value, fault);
 	if (error && !option_find(key))
-		return fault_append(fault, " (a volume also takes fs and mount-options)");
+		return fault_append(fault, " (a volume also takes format, fs and mount-options)");
 	return error;
 }
 

@@ -6,10 +6,14 @@
 
 #define MOUNT_OPTIONS_SIZE 1024
 
+/* How sure it must be that a LUN is blank. docs/containers.md has the checks. */
+enum formatting { FORMAT_AUTO, FORMAT_STRICT, FORMAT_NEVER };
+
 /* Holds secrets. */
 struct volume_settings {
 	struct attach_options attach;
 	char filesystem[FILESYSTEM_TYPE_SIZE]; /* empty for whichever is there */
+	enum formatting formatting;
 	char mount_options[MOUNT_OPTIONS_SIZE];
 	/* Of the filesystem's top directory, and not of the device. FRONTEND_DEFAULT_* if not
 	 * given. */

@@ -6,12 +6,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "control/client.h"
-#include "settings.h"
+#include "formatting.h"
 
-#define DEFAULT_FILESYSTEM "ext4"
 #define MOUNTS_DIRECTORY "%s/mounts"
 /* The kernel takes a moment to dispose of a dead container's mounts. */
 #define DETACH_TRIES 15
@@ -116,36 +114,6 @@ int plugin_volume_create(const struct volume_call *call, struct fault *fault)
 	return error;
 }
 
-/* Gives the type of the filesystem on @device, making one if it is blank. */
-static int find_filesystem(const struct plugin_record *record,
-			   const struct volume_settings *settings, const char *device,
-			   char type[FILESYSTEM_TYPE_SIZE], struct fault *fault)
-{
-	int error = filesystem_probe(device, type, fault);
-
-	if (error)
-		return error;
-	if (*type && *settings->filesystem && strcmp(type, settings->filesystem) != 0)
-		return fault_set(
-			fault, FAULT_IN_USE,
-			"the LUN holds %s, not %s; create the volume with fs=%s or with no fs",
-			type, settings->filesystem, type);
-	if (*type)
-		return 0;
-	if (settings->attach.disk.read_only)
-		return fault_set(fault, FAULT_USAGE,
-				 "the LUN is blank, and a read-only one is not formatted");
-	if (record->disk)
-		return fault_set(
-			fault, FAULT_IO,
-			"the LUN held a filesystem before and now reads as blank; if that is "
-			"intended, remove the volume and create it again");
-	text_copy(type, FILESYSTEM_TYPE_SIZE,
-		  *settings->filesystem ? settings->filesystem : DEFAULT_FILESYSTEM);
-	log_info(record->name, "the LUN is blank: making %s on %s", type, device);
-	return filesystem_make(device, type, fault);
-}
-
 static int set_access(const struct volume_settings *settings, const char *directory,
 		      struct fault *fault)
 {
@@ -167,7 +135,7 @@ static int mount_device(const struct volume_call *call, const struct plugin_reco
 			struct fault *fault)
 {
 	char type[FILESYSTEM_TYPE_SIZE], directory[PATH_MAX];
-	int error = find_filesystem(record, settings, device, type, fault);
+	int error = formatting_find_or_make(record, settings, device, type, fault);
 
 	/* Only root may pass through it, as with the engines' own volumes. */
 	text_format(directory, sizeof(directory), MOUNTS_DIRECTORY, call->directories->runtime);

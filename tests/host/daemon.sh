@@ -90,6 +90,22 @@ test_a_hangup_at_login_is_explained_by_discovery() {
 	assert_exit 6 "nearest that the portal lists is $url/1" iser-attach cat "${url}x/1"
 }
 
+extent_at() { # OFFSET
+	echo "{\"version\":1,\"command\":\"extent\",\"volume\":\"db\",\"offset\":$1}" | control_send |
+		jq -c '.result // .error.code'
+}
+
+test_extents_tell_holes_from_data() {
+	target_start disk.img --size 1T
+	daemon_use
+	attach_socket db "$TARGET_URL"
+	assert_equal "$(extent_at 0)" "{\"length\":$((1 << 40)),\"hole\":true}"
+	socket_io db 'write 600G 1M'
+	assert_equal "$(extent_at 1)" "{\"length\":$(((600 << 30) - 1)),\"hole\":true}"
+	assert_equal "$(extent_at $((600 << 30)))" "{\"length\":$((1 << 20)),\"hole\":false}"
+	assert_equal "$(extent_at $((1 << 40))) $(extent_at -1) $(extent_at '"0"')" '2 2 2'
+}
+
 test_reports_start_no_daemon() {
 	assert_equal "$(iser-attach list --json | jq -c .)" '[]'
 	assert_exit 6 . iser-attach status db

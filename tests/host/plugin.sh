@@ -44,6 +44,7 @@ test_bad_options_and_names_change_nothing() {
 	plugin_refuses 'URL of one LUN' Create "$(volume_request v fs=ext4)"
 	plugin_refuses 'URL of one LUN' Create "$(volume_request v "url=${URL%/*}")"
 	plugin_refuses "not a filesystem's name" Create "$(volume_request v url=$URL fs=../../bin/sh)"
+	plugin_refuses 'not auto, strict or never' Create "$(volume_request v url=$URL format=ext4)"
 	plugin_refuses 'needs a block device' Create "$(volume_request v url=$URL fuse=/tmp)"
 	plugin_refuses 'no-such-user' Create "$(volume_request v url=$URL owner=no-such-user:0)"
 	plugin_refuses '/no/secret' Create "$(volume_request v url=$URL chap-user=a chap-secret-file=/no/secret)"

@@ -77,3 +77,60 @@ Test(probe, what_cannot_be_read_is_not_blank)
 	strcpy(path, "/");
 	assert_refused("cannot read");
 }
+
+static uint64_t know_no_holes(const void *context, uint64_t offset, bool *is_hole)
+{
+	return UINT64_MAX;
+}
+
+static uint64_t seek_holes(const void *context, uint64_t offset, bool *is_hole)
+{
+	off_t data = lseek(disk, offset, SEEK_DATA);
+
+	*is_hole = data != (off_t)offset;
+	if (data < 0)
+		return lseek(disk, 0, SEEK_END) - offset;
+	return (*is_hole ? data : lseek(disk, offset, SEEK_HOLE)) - offset;
+}
+
+static uint64_t claim_tiny_holes(const void *context, uint64_t offset, bool *is_hole)
+{
+	*is_hole = true;
+	return 512;
+}
+
+Test(probe, data_between_the_samples_is_found_within_the_budget_and_else_owned_up_to)
+{
+	struct blank_check check = { .find_extent = know_no_holes, .budget_bytes = SIZE };
+
+	cr_assert_eq(filesystem_check_blank(path, &check, &fault), 0);
+	cr_assert_eq(check.unseen_bytes, 0);
+	put(20 * MIB + 100000, "x", 1);
+	cr_assert_eq(filesystem_probe(path, type, &fault), 0);
+	cr_assert_lt(filesystem_check_blank(path, &check, &fault), 0);
+	cr_assert(strstr(fault.text, "at byte 21071520;"), "%s", fault.text);
+	check.budget_bytes = 20 * MIB;
+	cr_assert_eq(filesystem_check_blank(path, &check, &fault), 0);
+	cr_assert_eq(check.unseen_bytes, 44 * MIB);
+}
+
+Test(probe, holes_prove_a_thin_terabyte_and_lead_to_its_one_byte)
+{
+	struct blank_check check = { .find_extent = seek_holes, .budget_bytes = 8 * MIB };
+
+	cr_assert_eq(ftruncate(disk, UINT64_C(1) << 40), 0);
+	put(5000000000, "", 1);
+	cr_assert_eq(filesystem_check_blank(path, &check, &fault), 0);
+	cr_assert_eq(check.unseen_bytes, 0);
+	put(700000000001, "x", 1);
+	cr_assert_lt(filesystem_check_blank(path, &check, &fault), 0);
+	cr_assert(strstr(fault.text, "at byte 700000000001;"), "%s", fault.text);
+}
+
+Test(probe, a_finely_cut_map_is_read_through_and_spends_the_budget)
+{
+	struct blank_check check = { .find_extent = claim_tiny_holes, .budget_bytes = 4 * MIB };
+
+	cr_assert_eq(filesystem_check_blank(path, &check, &fault), 0);
+	cr_assert_eq(check.unseen_bytes, 60 * MIB);
+}
