@@ -27,6 +27,12 @@ enum control_starting {
 int control_call(json_t *request, enum control_starting starting, json_t **result,
 		 struct fault *fault);
 
+struct attach_options;
+
+/* Has the daemon, started if need be, attach finished @options. *@volumes is an array. */
+int control_attach(const struct attach_options *options, bool persist, json_t **volumes,
+		   struct fault *fault);
+
 /* @item is borrowed. Returns false to end the stream. */
 typedef bool control_item_handler(void *context, json_t *item);
 

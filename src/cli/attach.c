@@ -2,12 +2,12 @@
 #include <string.h>
 
 #include "commands.h"
+#include "control/client.h"
 #include "foreground.h"
 #include "invocation.h"
 #include "kernel_initiator.h"
 #include "output.h"
 #include "refusal.h"
-#include "request.h"
 
 static const json_t *first_path_up(const json_t *volume)
 {
@@ -65,7 +65,7 @@ static int run_attach(struct invocation *invocation, struct fault *fault)
 		log_warning(NULL, "%s", fault->text);
 	if (foreground)
 		return foreground_serve(&options, invocation->json, fault);
-	if (request_attach(&options, persist, &volumes, fault))
+	if (control_attach(&options, persist, &volumes, fault))
 		return explain_failure(&options, fault);
 	if (invocation->json)
 		return command_print_json(volumes, fault);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "blockdev/ublk_driver.h"
 #include "control/client.h"
 
 int request_name_volume(json_t *request, const char *volume, struct fault *fault)
@@ -59,16 +58,4 @@ int request_send(json_t *request, const char *volume, json_t **result, struct fa
 	}
 	*result = json_array();
 	return *result ? 0 : fault_out_of_memory(fault);
-}
-
-int request_attach(const struct attach_options *options, bool persist, json_t **volumes,
-		   struct fault *fault)
-{
-	/* The daemon gives up the right to load modules. */
-	if (options->frontend == FRONTEND_UBLK)
-		ublk_driver_load();
-	return control_call(json_pack("{ss so sb}", "command", "attach", "options",
-				      attach_options_to_json(options, OPTIONS_TO_SEND), "persist",
-				      persist),
-			    CONTROL_START, volumes, fault);
 }

@@ -15,7 +15,3 @@ int request_send(json_t *request, const char *volume, json_t **result, struct fa
 
 /* The fault for a volume when no daemon runs. */
 int request_no_such_volume(const char *volume, struct fault *fault);
-
-/* Has the daemon attach finished @options. *@volumes is an array. */
-int request_attach(const struct attach_options *options, bool persist, json_t **volumes,
-		   struct fault *fault);

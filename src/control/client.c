@@ -7,6 +7,8 @@
 #include "base/bytes.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "blockdev/ublk_driver.h"
+#include "config/options.h"
 #include "control/channel.h"
 #include "launch.h"
 
@@ -206,6 +208,18 @@ int control_call(json_t *request, enum control_starting starting, json_t **resul
 	else
 		json_decref(answer);
 	return error;
+}
+
+int control_attach(const struct attach_options *options, bool persist, json_t **volumes,
+		   struct fault *fault)
+{
+	/* The daemon gives up the right to load modules. */
+	if (options->frontend == FRONTEND_UBLK)
+		ublk_driver_load();
+	return control_call(json_pack("{ss so sb}", "command", "attach", "options",
+				      attach_options_to_json(options, OPTIONS_TO_SEND), "persist",
+				      persist),
+			    CONTROL_START, volumes, fault);
 }
 
 static int stream_once(json_t *request, enum control_starting starting,

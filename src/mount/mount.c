@@ -158,12 +158,10 @@ static int mount_volume(struct libmnt_context *context, struct mount_request *re
 static int attach_and_mount(struct libmnt_context *context, struct mount_request *request,
 			    const char *directory)
 {
-	json_t *options = attach_options_to_json(&request->attach, OPTIONS_TO_SEND);
 	struct fault fault;
 	json_t *volumes;
 
-	if (control_call(json_pack("{ss so}", "command", "attach", "options", options),
-			 CONTROL_START, &volumes, &fault)) {
+	if (control_attach(&request->attach, false, &volumes, &fault)) {
 		log_error(directory, "%s", fault.text);
 		return MNT_EX_FAIL;
 	}

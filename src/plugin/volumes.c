@@ -39,9 +39,7 @@ static const char *attachment_name(const struct plugin_record *record)
 static int attach(const struct attach_options *options, json_t **volume, struct fault *fault)
 {
 	json_t *result;
-	int error = control_call(json_pack("{ss so}", "command", "attach", "options",
-					   attach_options_to_json(options, OPTIONS_TO_SEND)),
-				 CONTROL_START, &result, fault);
+	int error = control_attach(options, false, &result, fault);
 
 	if (error)
 		return error;

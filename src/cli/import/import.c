@@ -10,8 +10,8 @@
 #include "../kernel_initiator.h"
 #include "../output.h"
 #include "../refusal.h"
-#include "../request.h"
 #include "base/text.h"
+#include "control/client.h"
 #include "input/initiator.h"
 #include "records.h"
 #include "translate.h"
@@ -113,7 +113,7 @@ static json_t *import_lun(struct importer *importer, const struct attach_options
 	if (!error)
 		error = kernel_initiator_check(&options, &fault);
 	if (!error && !importer->is_dry_run)
-		error = request_attach(&options, true, &attached, &fault);
+		error = control_attach(&options, true, &attached, &fault);
 	json_t *path = json_object_get(json_array_get(attached, 0), "path");
 	json_t *report = json_pack("{ss ss sO? sn}", "name", options.name, "url",
 				   attach_options_url(&options, url), "path", path, "error");
