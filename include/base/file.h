@@ -21,5 +21,8 @@ int file_replace(const char *path, mode_t mode, const void *data, size_t length,
 int file_replace_unsynced(const char *path, mode_t mode, const void *data, size_t length,
 			  struct fault *fault);
 
+/* Removes @path durably: 1 if it did, 0 if there was no such file. */
+int file_remove(const char *path, struct fault *fault);
+
 /* mkdir -p. @mode applies to the last directory only. */
 int file_make_directory(const char *path, mode_t mode, struct fault *fault);

@@ -139,6 +139,19 @@ int file_replace_unsynced(const char *path, mode_t mode, const void *data, size_
 	return error ? file_fault(fault, error, "write", path) : 0;
 }
 
+int file_remove(const char *path, struct fault *fault)
+{
+	char copy[PATH_MAX];
+
+	if (unlink(path))
+		return errno == ENOENT ? 0 : file_fault(fault, errno, "remove", path);
+	text_copy(copy, sizeof(copy), path);
+
+	int error = sync_directory(dirname(copy));
+
+	return error ? file_fault(fault, error, "remove", path) : 1;
+}
+
 static bool is_directory(const char *path)
 {
 	struct stat status;

@@ -3,6 +3,7 @@ sources += files(
   'arena.c',
   'fault.c',
   'file.c',
+  'json_file.c',
   'log.c',
   'loop.c',
   'program.c',

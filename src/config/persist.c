@@ -1,7 +1,5 @@
 /* Adding a volume to the configuration, and taking it out again. */
 #include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <libconfig.h>
 #include <stdlib.h>
 #include <string.h>
@@ -300,21 +298,12 @@ int configuration_forget(const struct configuration *configuration, const char *
 
 	if (error)
 		return error;
-	bool removed = unlink(path) == 0;
-
-	if (!removed && errno != ENOENT)
-		return fault_set(fault, FAULT_IO, "cannot remove %s: %m", path);
 	/* Durably and first, lest a crash bring the volume back without its secrets. */
-	*strrchr(path, '/') = '\0';
-	int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int removed = file_remove(path, fault);
 
-	if (directory >= 0) {
-		if (fsync(directory) < 0)
-			error = fault_set(fault, FAULT_IO, "cannot write %s: %m", path);
-		close(directory);
-	}
-	if (error)
-		return error;
-	remove_secrets(configuration, name, NULL);
+	if (removed < 0)
+		fault->kind = FAULT_IO; /* the exit code that releases have given */
+	else
+		remove_secrets(configuration, name, NULL);
 	return removed;
 }

@@ -2,11 +2,11 @@
 #include "cdi.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json_file.h"
 #include "base/text.h"
 #include "device_links.h"
 
@@ -29,19 +29,18 @@ int cdi_write(const char *directory, const char *name, const char *device, bool 
 	if (!format_path(directory, name, path))
 		return fault_set(fault, FAULT_USAGE, "cdi-directory is too long");
 
+	int error = file_make_directory(directory, 0755, fault);
+
+	if (error)
+		return error;
+
 	json_t *specification =
 		json_pack("{ss ss s[{ss s{s[{ss+ ss ss}]}}]}", "cdiVersion", CDI_VERSION, "kind",
 			  CDI_KIND, "devices", "name", name, "containerEdits", "deviceNodes",
 			  "path", DEVICE_LINKS_DIRECTORY "/", name, "hostPath", device,
 			  "permissions", read_only ? "r" : "rw");
-	char *text = json_dumps(specification, JSON_INDENT(2));
-	int error = text ? file_make_directory(directory, 0755, fault) : fault_out_of_memory(fault);
 
-	if (text && !error)
-		error = file_replace_unsynced(path, 0644, text, strlen(text), fault);
-	free(text);
-	json_decref(specification);
-	return error;
+	return json_file_write(path, 0644, specification, JSON_FILE_UNSYNCED, fault);
 }
 
 void cdi_remove(const char *directory, const char *name)

@@ -10,6 +10,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/json_file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "control/channel.h"
@@ -147,42 +148,10 @@ static const char *path_of(const struct record_store *store, const char *name, c
 	return path;
 }
 
-/* Takes the reference to @document. */
+/* A record counts only until the next boot, so it need not reach the disk. */
 static int write_document(const char *path, json_t *document, struct fault *fault)
 {
-	char *text = json_dumps(document, JSON_INDENT(2));
-
-	json_decref(document);
-	if (!text)
-		return fault_out_of_memory(fault);
-
-	size_t length = strlen(text);
-
-	text[length++] = '\n';
-
-	/* A record counts only until the next boot, so it need not reach the disk. */
-	int error = file_replace_unsynced(path, 0600, text, length, fault);
-
-	explicit_bzero(text, length);
-	free(text);
-	return error;
-}
-
-static int read_document(const char *path, json_t **document, struct fault *fault)
-{
-	json_error_t problem;
-	size_t length;
-	char *text;
-	int error = file_read(path, RECORD_BYTES_MAX, &text, &length, fault);
-
-	if (error)
-		return error;
-	*document = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
-	explicit_bzero(text, length);
-	free(text);
-	if (!*document)
-		return fault_set(fault, FAULT_IO, "line %d of %s is not JSON", problem.line, path);
-	return 0;
+	return json_file_write(path, 0600, document, JSON_FILE_UNSYNCED, fault);
 }
 
 /* Moves the secrets out of @options, into a file that a support bundle never reads. */
@@ -253,11 +222,12 @@ int record_load(const struct record_store *store, const char *name, struct recor
 	json_t *document = NULL;
 	json_t *secrets = NULL;
 	char path[PATH_MAX];
-	int error = read_document(path_of(store, name, SECRETS_SUFFIX, path), &secrets, fault);
+	int error = json_file_read(path_of(store, name, SECRETS_SUFFIX, path), RECORD_BYTES_MAX,
+				   &secrets, fault);
 
 	if (!error || error == -ENOENT)
-		error = read_document(path_of(store, name, CONTROL_RECORD_SUFFIX, path), &document,
-				      fault);
+		error = json_file_read(path_of(store, name, CONTROL_RECORD_SUFFIX, path),
+				       RECORD_BYTES_MAX, &document, fault);
 	if (!error)
 		error = record_from_json(document, secrets, store->boot_id, record, fault);
 	if (!error && strcmp(record->options.name, name) != 0)

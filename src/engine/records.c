@@ -11,6 +11,7 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/json_file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "engine_private.h"
@@ -70,16 +71,11 @@ static void file_path(const struct engine *engine, const char *kind, const char 
 /* Returns 0 with *@document NULL if there is no such file, or if it is not JSON. */
 static int load(const char *path, json_t **document, bool *exists, struct fault *fault)
 {
-	size_t length;
-	char *text;
-	int error = file_read(path, FILE_LIMIT_BYTES, &text, &length, fault);
+	int error = json_file_read(path, FILE_LIMIT_BYTES, document, fault);
 
-	*document = NULL;
 	*exists = error != -ENOENT;
 	if (error)
-		return *exists ? error : 0;
-	*document = json_loadb(text, length, 0, NULL);
-	free(text);
+		return *exists && error != -EBADMSG ? error : 0;
 	if (json_integer_value(json_object_get(*document, "version")) <= FORMAT_VERSION)
 		return 0;
 	json_decref(*document);
@@ -88,23 +84,16 @@ static int load(const char *path, json_t **document, bool *exists, struct fault 
 			 "%s was written by a later release; install that again", path);
 }
 
-static int store(const struct engine *engine, const char *kind, const char *path,
-		 const json_t *document, bool durably, struct fault *fault)
+static int store(const struct engine *engine, const char *kind, const char *path, json_t *document,
+		 enum json_file_keeping keeping, struct fault *fault)
 {
 	char directory[PATH_MAX];
-	char *text = json_dumps(document, JSON_INDENT(1));
 
-	if (!text)
-		return fault_out_of_memory(fault);
 	text_format(directory, sizeof(directory), "%s/%s", engine->state_directory, kind);
 
 	int error = file_make_directory(directory, 0700, fault);
 
-	if (!error)
-		error = (durably ? file_replace : file_replace_unsynced)(path, 0600, text,
-									 strlen(text), fault);
-	free(text);
-	return error;
+	return error ? error : json_file_write(path, 0600, json_incref(document), keeping, fault);
 }
 
 static void sessions_path(const struct engine_target *target, char path[PATH_MAX])
@@ -199,8 +188,9 @@ static int write_slot(struct engine_target *target, const char *path, json_t *ol
 
 	json_t *document = json_pack("{s:i, s:I, s:o}", "version", FORMAT_VERSION, "isid_prefix",
 				     (json_int_t)get_be32(record->isid_prefix), "slots", slots);
-	int error = failed ? fault_out_of_memory(fault)
-			   : store(target->engine, "sessions", path, document, true, fault);
+	int error =
+		failed ? fault_out_of_memory(fault)
+		       : store(target->engine, "sessions", path, document, JSON_FILE_SYNCED, fault);
 
 	json_decref(document);
 	return error;
@@ -342,7 +332,7 @@ int mark_place(struct disk *disk, enum predecessor predecessor, struct fault *fa
 			(int)target->record.slot, "queues", (int)disk->options.queues);
 
 		file_path(target->engine, "writers", name, path);
-		error = store(target->engine, "writers", path, document, false, fault);
+		error = store(target->engine, "writers", path, document, JSON_FILE_UNSYNCED, fault);
 		json_decref(document);
 	}
 	if (!error)

@@ -16,6 +16,7 @@
 #include "base/log.h"
 #include "base/socket_file.h"
 #include "base/text.h"
+#include "daemon/process.h"
 #include "http.h"
 
 #define DEFAULT_SOCKET "/run/docker/plugins/iser.sock"
@@ -111,6 +112,7 @@ int main(int argc, char **argv)
 		fputs(usage, stderr);
 		return FAULT_USAGE;
 	}
+	process_wipe_freed_json();
 	log_set_level(LOG_LEVEL_INFO);
 	signal(SIGPIPE, SIG_IGN);
 	if (!serve(socket_path, &fault))

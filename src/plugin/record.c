@@ -4,10 +4,10 @@
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/json_file.h"
 #include "base/text.h"
 
 #define VERSION 1
@@ -45,23 +45,18 @@ static int unpack(json_t *root, const char *path, struct plugin_record *record, 
 int plugin_record_load(const struct directories *directories, const char *name,
 		       struct plugin_record *record, struct fault *fault)
 {
-	char path[PATH_MAX], *text;
+	char path[PATH_MAX];
 	json_t *root;
-	size_t length;
-	int error =
-		file_read(path_of(directories, name, path), FILE_BYTES_MAX, &text, &length, fault);
+	int error = json_file_read(path_of(directories, name, path), FILE_BYTES_MAX, &root, fault);
 
 	*record = (struct plugin_record){ 0 };
 	text_copy(record->name, sizeof(record->name), name);
 	if (error == -ENOENT)
 		return fault_set(fault, FAULT_NOT_FOUND, "no such volume");
-	if (error)
+	if (error && error != -EBADMSG)
 		return error;
-	root = json_loadb(text, length, 0, NULL);
 	error = unpack(root, path, record, fault);
 	json_decref(root);
-	explicit_bzero(text, length);
-	free(text);
 	return error;
 }
 
@@ -75,33 +70,28 @@ void plugin_record_release(struct plugin_record *record)
 int plugin_record_save(const struct directories *directories, const struct plugin_record *record,
 		       struct fault *fault)
 {
-	json_t *root = json_pack("{si sO sO sO* sb}", "version", VERSION, "options",
-				 record->options, "users", record->users, "disk", record->disk,
-				 "attached", record->attached);
-	char path[PATH_MAX], *text = json_dumps(root, JSON_INDENT(2));
-	int error;
+	char path[PATH_MAX];
 
-	json_decref(root);
-	if (!text)
-		return fault_out_of_memory(fault);
 	text_format(path, sizeof(path), DIRECTORY, directories->state);
-	error = file_make_directory(path, 0700, fault);
-	if (!error)
-		error = file_replace(path_of(directories, record->name, path), 0600, text,
-				     strlen(text), fault);
-	explicit_bzero(text, strlen(text));
-	free(text);
-	return error;
+
+	int error = file_make_directory(path, 0700, fault);
+
+	if (error)
+		return error;
+	return json_file_write(path_of(directories, record->name, path), 0600,
+			       json_pack("{si sO sO sO* sb}", "version", VERSION, "options",
+					 record->options, "users", record->users, "disk",
+					 record->disk, "attached", record->attached),
+			       JSON_FILE_SYNCED, fault);
 }
 
 int plugin_record_delete(const struct directories *directories, const char *name,
 			 struct fault *fault)
 {
 	char path[PATH_MAX];
+	int removed = file_remove(path_of(directories, name, path), fault);
 
-	if (unlink(path_of(directories, name, path)) && errno != ENOENT)
-		return fault_set(fault, FAULT_IO, "cannot delete %s: %s", path, strerror(errno));
-	return 0;
+	return MIN(removed, 0);
 }
 
 json_t *plugin_record_names(const struct directories *directories, struct fault *fault)
