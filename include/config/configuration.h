@@ -7,6 +7,9 @@
 
 enum log_format { LOG_FORMAT_AUTO, LOG_FORMAT_TEXT, LOG_FORMAT_JSON, LOG_FORMAT_JOURNAL };
 
+/* Whether @name is auto, text, json or journal. */
+bool log_format_parse(const char *name, enum log_format *format);
+
 /* The `daemon` section. */
 struct daemon_settings {
 	enum log_level log_level; /* default: info */

@@ -56,6 +56,9 @@ struct disk_options {
 /* Sets every default: no portal, no names, LUN 0, waiting for ever. */
 void disk_options_init(struct disk_options *options);
 
+/* How much memory this process may lock, or SIZE_MAX if it is not limited. */
+size_t engine_lockable_bytes(void);
+
 struct engine;
 struct disk;
 

@@ -264,17 +264,29 @@ static int read_log_level(struct reader *reader, const config_setting_t *setting
 	return 0;
 }
 
-static int read_log_format(struct reader *reader, const config_setting_t *setting)
+bool log_format_parse(const char *name, enum log_format *format)
 {
-	static const char *const formats[] = { "auto", "text", "json", "journal" };
+	static const char *const names[] = {
+		[LOG_FORMAT_AUTO] = "auto",
+		[LOG_FORMAT_TEXT] = "text",
+		[LOG_FORMAT_JSON] = "json",
+		[LOG_FORMAT_JOURNAL] = "journal",
+	};
 
-	for (size_t i = 0; i < ARRAY_LENGTH(formats); i++) {
-		if (strcasecmp(text_of(setting), formats[i]) == 0) {
-			reader->configuration->daemon.log_format = (enum log_format)i;
-			return 0;
+	for (unsigned int i = 0; i < ARRAY_LENGTH(names); i++) {
+		if (strcasecmp(name, names[i]) == 0) {
+			*format = (enum log_format)i;
+			return true;
 		}
 	}
-	return refuse(reader, setting, "it must be auto, text, json or journal");
+	return false;
+}
+
+static int read_log_format(struct reader *reader, const config_setting_t *setting)
+{
+	if (!log_format_parse(text_of(setting), &reader->configuration->daemon.log_format))
+		return refuse(reader, setting, "it must be auto, text, json or journal");
+	return 0;
 }
 
 static int read_metrics_listen(struct reader *reader, const config_setting_t *setting)

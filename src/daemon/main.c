@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "daemon/process.h"
 #include "input/quantity.h"
-#include "server.h"
 #include "supervisor.h"
 
 static const char usage[] =
@@ -68,7 +67,7 @@ static int take_option(struct instance *instance, int option, struct fault *faul
 		instance->log_level = optarg;
 		return 0;
 	case 'f':
-		if (!server_parse_log_format(optarg, &format))
+		if (!log_format_parse(optarg, &format))
 			return fault_set(fault, FAULT_USAGE,
 					 "--log-format takes auto, text, json or journal");
 		instance->log_format = optarg;

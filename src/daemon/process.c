@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "engine/engine.h"
 
 #define MALLOC_ARENAS 2
 #define BIT(capability) (UINT64_C(1) << (capability))
@@ -38,29 +39,13 @@ static void raise_limit(int resource)
 	setrlimit(resource, &limit);
 }
 
-/* Asking the kernel also covers a capability that counts only in a user namespace. */
-static bool may_lock_without_limit(void)
-{
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_MEMLOCK, &limit))
-		return false;
-	if (limit.rlim_cur == RLIM_INFINITY)
-		return true;
-
-	size_t bytes = limit.rlim_cur + (size_t)getpagesize();
-	void *probe = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
-
-	return probe != MAP_FAILED && !munmap(probe, bytes);
-}
-
 /*
  * Code is read in now, so that no fault has to wait for a disk. Later memory is locked as it is
  * touched, so that idle stacks and buffers cost nothing. Under a limit, buffers need all of it.
  */
 static void lock_memory(void)
 {
-	if (!may_lock_without_limit())
+	if (engine_lockable_bytes() != SIZE_MAX)
 		log_debug(NULL, "not locked in memory, since locked memory is limited");
 	else if (mlockall(MCL_CURRENT) || mlockall(MCL_FUTURE | MCL_ONFAULT))
 		log_warning(NULL, "cannot lock this process in memory: %s", strerror(errno));

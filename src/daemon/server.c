@@ -36,28 +36,10 @@ struct server {
 	uint64_t leave_ns;
 };
 
-bool server_parse_log_format(const char *name, enum log_format *format)
-{
-	static const char *const names[] = {
-		[LOG_FORMAT_AUTO] = "auto",
-		[LOG_FORMAT_TEXT] = "text",
-		[LOG_FORMAT_JSON] = "json",
-		[LOG_FORMAT_JOURNAL] = "journal",
-	};
-
-	for (unsigned int i = 0; i < ARRAY_LENGTH(names); i++) {
-		if (!strcmp(name, names[i])) {
-			*format = (enum log_format)i;
-			return true;
-		}
-	}
-	return false;
-}
-
 static enum log_style choose_log_style(const struct instance *instance, enum log_format format)
 {
 	if (instance->log_format)
-		server_parse_log_format(instance->log_format, &format);
+		log_format_parse(instance->log_format, &format);
 	/* A file needs the times that a terminal and the journal do without. */
 	if (format == LOG_FORMAT_AUTO && instance->background)
 		return LOG_STYLE_JSON;

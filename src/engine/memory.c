@@ -31,6 +31,16 @@ static bool may_exceed(rlim_t limit_bytes)
 	return is_locked;
 }
 
+size_t engine_lockable_bytes(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY ||
+	    may_exceed(limit.rlim_cur))
+		return SIZE_MAX;
+	return limit.rlim_cur;
+}
+
 /* The kernel charges the arena once for each device that it is registered on. */
 static size_t pinned_by(const struct memory_plan *plan, size_t connections, size_t devices)
 {
@@ -65,16 +75,15 @@ static int plan_memory(struct engine *engine, const struct target_options *optio
 {
 	bool may_pin = options->iscsi.transport == TRANSPORT_ISER && options->rdma != RDMA_SOFT;
 	unsigned int devices = may_pin ? verbs_device_count() : 0;
-	struct rlimit limit;
+	size_t limit_bytes = devices ? engine_lockable_bytes() : SIZE_MAX;
 
 	*plan = (struct memory_plan){ .memory_bytes = ARENA_BYTES, .depth = options->queue_depth };
-	if (!devices || getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY ||
-	    may_exceed(limit.rlim_cur))
+	if (limit_bytes == SIZE_MAX)
 		return 0;
 	pthread_mutex_lock(&engine->lock);
 
 	/* A quarter is left for the next target, and for the queues that a device's driver pins. */
-	size_t free_bytes = limit.rlim_cur - MIN(engine->pinned_bytes, limit.rlim_cur);
+	size_t free_bytes = limit_bytes - MIN(engine->pinned_bytes, limit_bytes);
 	int error = fit(options, free_bytes / 4 * 3 / pools, devices, plan);
 
 	if (!error)
@@ -85,7 +94,7 @@ static int plan_memory(struct engine *engine, const struct target_options *optio
 			fault, FAULT_HOST,
 			"too little locked memory for RDMA buffers: %zu KiB of the limit of %zu "
 			"KiB is free; raise it with `ulimit -l unlimited` or LimitMEMLOCK=infinity",
-			free_bytes / 1024, (size_t)limit.rlim_cur / 1024);
+			free_bytes / 1024, limit_bytes / 1024);
 	return 0;
 }
 
