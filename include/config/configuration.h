@@ -67,3 +67,7 @@ int configuration_persist(const struct configuration *configuration,
 /* Undoes that: 1 if it did, 0 if there was nothing. Refuses a volume defined in another file. */
 int configuration_forget(const struct configuration *configuration, const char *name,
 			 struct fault *fault);
+
+/* The same for each volume that @text, a name or a URL, means. Adds their names to @names. */
+int configuration_forget_matching(const struct configuration *configuration, const char *text,
+				  json_t *names, struct fault *fault);

@@ -129,5 +129,8 @@ bool attach_options_differ(const struct attach_options *current,
 /* Without credentials. Returns @text. */
 const char *attach_options_url(const struct attach_options *options, char text[URL_TEXT_SIZE]);
 
+/* Whether @url, which may have no LUN, leads to this volume by any of its portals. */
+bool attach_options_match_url(const struct attach_options *options, const struct url *url);
+
 /* "nbd", "ublk", "fuse" or "socket". */
 const char *frontend_kind_name(enum frontend_kind kind);

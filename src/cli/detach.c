@@ -6,18 +6,17 @@
 #include "request.h"
 
 /* A daemon started for this would attach every other configured volume. */
-static int forget_without_daemon(const struct invocation *invocation, const char *name,
-				 struct fault *fault)
+static int forget_without_daemon(const struct invocation *invocation, const char *volume,
+				 json_t *names, struct fault *fault)
 {
 	const struct configuration *configuration;
+	size_t count = json_array_size(names);
 	int error = invocation_configuration(invocation, &configuration, fault);
 
-	if (error)
-		return error;
-	if (!configuration_volume_find(configuration, name))
-		return request_no_such_volume(name, fault);
-	error = configuration_forget(configuration, name, fault);
-	return error < 0 ? error : 0;
+	if (!error)
+		error = configuration_forget_matching(configuration, volume, names, fault);
+	return error || json_array_size(names) > count ? error
+						       : request_no_such_volume(volume, fault);
 }
 
 static int detach(const struct invocation *invocation, const char *volume, json_t *names,
@@ -31,7 +30,7 @@ static int detach(const struct invocation *invocation, const char *volume, json_
 		volume, &detached, fault);
 
 	if (error == CONTROL_NOT_RUNNING && forget)
-		return forget_without_daemon(invocation, volume, fault);
+		return forget_without_daemon(invocation, volume, names, fault);
 	if (error)
 		return error;
 	json_array_extend(names, detached);

@@ -2,6 +2,7 @@
 #include "config/options.h"
 
 #include <string.h>
+#include <strings.h>
 #include <sys/prctl.h>
 #include <sys/un.h>
 #include <unistr.h>
@@ -227,6 +228,21 @@ const char *attach_options_url(const struct attach_options *options, char text[U
 
 	return url_format(target->iscsi.transport, &target->portals[0], target->iscsi.target_name,
 			  options->has_lun ? options->disk.lun : URL_NO_LUN, text);
+}
+
+bool attach_options_match_url(const struct attach_options *options, const struct url *url)
+{
+	const struct target_options *target = &options->disk.target;
+
+	if ((url->lun != URL_NO_LUN && url->lun != options->disk.lun) ||
+	    url->iscsi.transport != target->iscsi.transport ||
+	    strcasecmp(url->iscsi.target_name, target->iscsi.target_name) != 0)
+		return false;
+	for (unsigned int i = 0; i < target->portal_count; i++) {
+		if (portal_equal(&url->portal, &target->portals[i]))
+			return true;
+	}
+	return false;
 }
 
 const char *frontend_kind_name(enum frontend_kind kind)

@@ -307,3 +307,40 @@ int configuration_forget(const struct configuration *configuration, const char *
 		remove_secrets(configuration, name, NULL);
 	return removed;
 }
+
+static bool is_meant(const struct configuration *configuration,
+		     const struct configured_volume *volume, const char *text)
+{
+	struct attach_options options;
+	struct fault ignored;
+	struct url url;
+
+	if (!url_has_scheme(text))
+		return !strcmp(text, volume->name);
+
+	bool meant = !url_parse(text, &url, &ignored) &&
+		     !configuration_volume_options(configuration, volume, &options, &ignored) &&
+		     attach_options_match_url(&options, &url);
+
+	explicit_bzero(&options, sizeof(options));
+	explicit_bzero(&url, sizeof(url));
+	return meant;
+}
+
+int configuration_forget_matching(const struct configuration *configuration, const char *text,
+				  json_t *names, struct fault *fault)
+{
+	for (size_t i = 0; i < configuration_volume_count(configuration); i++) {
+		const struct configured_volume *volume = configuration_volume_at(configuration, i);
+
+		if (!is_meant(configuration, volume, text))
+			continue;
+		int error = configuration_forget(configuration, volume->name, fault);
+
+		if (error < 0)
+			return error;
+		if (json_array_append_new(names, json_string(volume->name)))
+			return fault_out_of_memory(fault);
+	}
+	return 0;
+}

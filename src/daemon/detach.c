@@ -1,6 +1,4 @@
 /* The detach command, and forgetting a persisted volume. */
-#include <string.h>
-
 #include "commands.h"
 #include "entry.h"
 #include "persistence.h"
@@ -46,46 +44,18 @@ static void detach_one(void *context, size_t index)
 		batch->fault = fault;
 }
 
-static bool is_meant(struct batch *batch, const struct configured_volume *volume, const char *text)
-{
-	struct attach_options options;
-	struct fault ignored;
-	struct url url;
-
-	if (!url_has_scheme(text))
-		return !strcmp(text, volume->name);
-
-	bool meant =
-		!url_parse(text, &url, &ignored) &&
-		!configuration_volume_options(batch->configuration, volume, &options, &ignored) &&
-		selector_url_matches(&url, &options);
-
-	explicit_bzero(&options, sizeof(options));
-	explicit_bzero(&url, sizeof(url));
-	return meant;
-}
-
 /* @fault already says that nothing is attached, which stands unless something is forgotten. */
 static int forget_detached(struct batch *batch, const char *text, int not_found,
 			   struct fault *fault)
 {
 	batch->names = json_array();
-	for (size_t i = 0; i < configuration_volume_count(batch->configuration); i++) {
-		const struct configured_volume *volume =
-			configuration_volume_at(batch->configuration, i);
 
-		if (!is_meant(batch, volume, text))
-			continue;
+	int error = configuration_forget_matching(batch->configuration, text, batch->names, fault);
 
-		int error = configuration_forget(batch->configuration, volume->name, fault);
-
-		if (error < 0)
-			return error;
-		record_remove(&batch->request->daemon->detached, volume->name);
-		if (json_array_append_new(batch->names, json_string(volume->name)))
-			return fault_out_of_memory(fault);
-	}
-	return json_array_size(batch->names) ? 0 : not_found;
+	for (size_t i = 0; i < json_array_size(batch->names); i++)
+		record_remove(&batch->request->daemon->detached,
+			      json_string_value(json_array_get(batch->names, i)));
+	return error || json_array_size(batch->names) ? error : not_found;
 }
 
 static int detach_all(struct batch *batch, struct fault *fault)

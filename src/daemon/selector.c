@@ -13,25 +13,10 @@ struct selector {
 	struct url url;
 };
 
-bool selector_url_matches(const struct url *url, const struct attach_options *options)
-{
-	const struct target_options *target = &options->disk.target;
-
-	if ((url->lun != URL_NO_LUN && url->lun != options->disk.lun) ||
-	    url->iscsi.transport != target->iscsi.transport ||
-	    strcasecmp(url->iscsi.target_name, target->iscsi.target_name) != 0)
-		return false;
-	for (unsigned int i = 0; i < target->portal_count; i++) {
-		if (portal_equal(&url->portal, &target->portals[i]))
-			return true;
-	}
-	return false;
-}
-
 static bool matches(const struct selector *selector, const struct daemon_entry *entry)
 {
 	if (selector->is_url)
-		return selector_url_matches(&selector->url, &entry->record.options);
+		return attach_options_match_url(&entry->record.options, &selector->url);
 	if (selector->text[0] != '/')
 		return !strcmp(selector->text, entry_name(entry));
 

@@ -3,9 +3,6 @@
 
 #include "daemon.h"
 
-/* Whether @url, which may have no LUN, leads to the volume that has these options. */
-bool selector_url_matches(const struct url *url, const struct attach_options *options);
-
 /* *@result has one element, or with @whole_target one for each LUN if a URL names none. */
 int selector_resolve(struct daemon *daemon, const char *text, bool whole_target, json_t **result,
 		     struct fault *fault);

@@ -163,4 +163,15 @@ test_a_broken_configuration_does_not_stop_a_take_over() {
 	wait_until 5 grep -q 'iser-attach.conf.*mend that' run/daemon.log
 }
 
+test_forgetting_by_url_needs_no_daemon() {
+	target_start one.img two.img --size 1M
+	daemon_use
+	attach_socket db "$TARGET_BASE" --persist
+	iser-attach shutdown
+	assert_exit 6 'no volume' iser-attach detach --forget "$TARGET_BASE/7"
+	assert_equal "$(iser-attach detach --forget --json "$TARGET_BASE" | jq -c .)" '["db-0","db-1"]'
+	assert_equal "$(ls etc/conf.d)" ''
+	[[ ! -e run/daemon.pid ]] || fail 'a daemon was started'
+}
+
 run_tests "$@"
