@@ -159,6 +159,15 @@ test_only_a_blank_lun_is_formatted() {
 	assert_equal "$(stat -c %b unreadable.img)" 0
 }
 
+test_data_between_the_samples_is_found_and_format_never_is_obeyed() {
+	truncate -s 1T thin.img
+	printf x | dd of=thin.img bs=1 seek=700000000001 conv=notrunc status=none
+	serve thin.img blank.img
+	assert_not_mounted 'unknown kind at byte 700000000001' "${TARGET_URLS[0]}"
+	assert_not_mounted 'format is never' "${TARGET_URLS[1]}" format=never
+	assert_equal "$(stat -c %b blank.img)" 0
+}
+
 test_a_volume_stays_until_its_last_user_leaves() {
 	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	serve disk.img
