@@ -57,10 +57,14 @@ static int run_attach(struct invocation *invocation, struct fault *fault)
 	int error = invocation_options(invocation, invocation->operands[0], FOR_ATTACHED_VOLUME,
 				       &options, fault);
 
-	if (!error)
-		error = attach_options_need_target(&options, fault);
 	if (error)
 		return error;
+	if (attach_options_need_target(&options, fault))
+		return fault_append(
+			fault, "%s",
+			strpbrk(invocation->operands[0], "/:")
+				? ""
+				: ". Nor does the configuration have a volume of that name");
 	if (options.has_lun && !options.disk.read_only && kernel_initiator_check(&options, fault))
 		log_warning(NULL, "%s", fault->text);
 	if (foreground)

@@ -168,6 +168,7 @@ test_forgetting_by_url_needs_no_daemon() {
 	daemon_use
 	attach_socket db "$TARGET_BASE" --persist
 	iser-attach shutdown
+	assert_exit 2 'Nor does the configuration have a volume' iser-attach attach db-7
 	assert_exit 6 'no volume' iser-attach detach --forget "$TARGET_BASE/7"
 	assert_equal "$(iser-attach detach --forget --json "$TARGET_BASE" | jq -c .)" '["db-0","db-1"]'
 	assert_equal "$(ls etc/conf.d)" ''
