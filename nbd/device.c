@@ -87,9 +87,9 @@ static void untune(struct device *device)
 
 static bool has_io_in_flight(const struct device *device)
 {
-	char counts[32];
+	char counts[SYSFS_LINE_SIZE];
 
-	blockdev_read_text(&device->disk, "inflight", counts, sizeof(counts));
+	sysfs_read(counts, "/sys/block/%s/inflight", device->disk.name);
 	return strpbrk(counts, "123456789");
 }
 
