@@ -38,3 +38,10 @@ foreach name : [
   wrapped += '-Wl,--wrap=' + name
 endforeach
 executable('fault-sweep', files('injector.c', 'sweep.c'), link_args: wrapped, dependencies: core)
+executable(
+  'swept-daemon',
+  files('../../src/daemon/main.c', 'injector.c', 'swept_daemon.c'),
+  include_directories: test_headers,
+  link_args: wrapped + '-Wl,--wrap=server_run',
+  dependencies: core,
+)
