@@ -3,6 +3,7 @@
  * Attaches, reads, writes and detaches, again and again, failing the first call that injector.c
  * wraps, then the second, and so on until a run is untouched. "onward" fails all later calls too.
  * Each run is a process that must end with the right data or a worded error, and leak nothing.
+ * With $WINDOWS set, keys are memory windows.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -224,6 +225,7 @@ static void choose_target(const char *text)
 	options.target.portals[options.target.portal_count++] = url.portal;
 	options.target.queue_depth = 2;
 	options.target.discover_paths = false;
+	options.target.keys = getenv("WINDOWS") ? KEYS_WINDOW : KEYS_AUTO;
 	text_copy(options.target.iscsi.initiator_name, ISCSI_NAME_SIZE, getenv("INITIATOR_NAME"));
 }
 

@@ -13,6 +13,7 @@ prepare() { # PROGRAM
 	[[ ${LONG:-} ]] || skip "$1 is slow under emulation; set LONG=1"
 	fabric_up
 	tgt_down
+	lio_down
 	defer rm -f /srv/db.img
 	mkdir etc
 	echo InitiatorName=iqn.2026-01.com.example:host1 > etc/initiatorname.iscsi
