@@ -50,6 +50,8 @@ struct endpoint {
 	const char *device_name;
 };
 
+enum rdma_choice { RDMA_AUTO, RDMA_VERBS, RDMA_SOFT };
+
 enum key_strategy { KEYS_AUTO, KEYS_REGION, KEYS_WINDOW };
 
 enum remote_access { REMOTE_ACCESS_READ, REMOTE_ACCESS_WRITE };

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/sysfs.h"
 #include "base/text.h"
 #include "blockdev/blockdev.h"
-#include "blockdev/sysfs.h"
 #include "link.h"
 #include "netlink.h"
 

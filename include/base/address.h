@@ -1,6 +1,7 @@
 /* Socket addresses of either family. */
 #pragma once
 
+#include <net/if.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
@@ -23,8 +24,10 @@ int address_resolve(const char *host, uint16_t port, struct sockaddr_storage *ad
 /* The local address that the route to @peer would use. Sends nothing. */
 int address_route_source(const struct sockaddr_storage *peer, struct sockaddr_storage *source);
 
-/* Starts a non-blocking TCP connection without Nagle. Returns its descriptor or a negative errno.
- */
+/* The interface that has @address. If none has, @name is left as it is. */
+bool address_find_interface(const struct sockaddr_storage *address, char name[IF_NAMESIZE]);
+
+/* Starts a non-blocking TCP connection without Nagle. Returns it, or a negative errno. */
 int address_connect(const struct sockaddr_storage *peer, const struct sockaddr_storage *source,
 		    struct fault *fault);
 

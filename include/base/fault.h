@@ -21,6 +21,8 @@ enum fault_detail {
 	FAULT_DETAIL_NONE,
 	FAULT_PEER_CLOSED,	    /* the other end closed or reset the connection */
 	FAULT_PEER_CLOSED_AT_LOGIN, /* the same, with a login unanswered */
+	FAULT_AT_LOGIN,		    /* any other failure once connected, before the login's end */
+	FAULT_NO_ISER_THERE,	    /* the portal answers, and turns iSER down */
 	FAULT_BAD_URL,
 };
 

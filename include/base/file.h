@@ -24,5 +24,8 @@ int file_replace_unsynced(const char *path, mode_t mode, const void *data, size_
 /* Removes @path durably: 1 if it did, 0 if there was no such file. */
 int file_remove(const char *path, struct fault *fault);
 
+/* Makes the creation or removal of @path outlast a power cut. */
+int file_sync_name(const char *path, struct fault *fault);
+
 /* mkdir -p. @mode applies to the last directory only. */
 int file_make_directory(const char *path, mode_t mode, struct fault *fault);

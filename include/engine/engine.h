@@ -20,8 +20,6 @@
 #define DEFAULT_COMMAND_TIMEOUT_MS 60000U
 #define DEFAULT_FENCE_DELAY_MS 1000U
 
-enum rdma_choice { RDMA_AUTO, RDMA_VERBS, RDMA_SOFT };
-
 /* How to reach a target. Disks whose options are equal share their pools. */
 struct target_options {
 	struct iscsi_settings iscsi;

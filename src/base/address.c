@@ -2,6 +2,7 @@
 #include "base/address.h"
 
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -95,6 +96,38 @@ int address_route_source(const struct sockaddr_storage *peer, struct sockaddr_st
 	/* The port is at the same place in both families. */
 	((struct sockaddr_in *)source)->sin_port = 0;
 	return error;
+}
+
+static bool is_same_host(const struct sockaddr *a, const struct sockaddr_storage *b)
+{
+	if (!a || a->sa_family != b->ss_family)
+		return false;
+	if (a->sa_family == AF_INET)
+		return ((const struct sockaddr_in *)a)->sin_addr.s_addr ==
+		       ((const struct sockaddr_in *)b)->sin_addr.s_addr;
+
+	const struct sockaddr_in6 *a6 = (const struct sockaddr_in6 *)a;
+	const struct sockaddr_in6 *b6 = (const struct sockaddr_in6 *)b;
+
+	return IN6_ARE_ADDR_EQUAL(&a6->sin6_addr, &b6->sin6_addr) &&
+	       (!b6->sin6_scope_id || a6->sin6_scope_id == b6->sin6_scope_id);
+}
+
+bool address_find_interface(const struct sockaddr_storage *address, char name[IF_NAMESIZE])
+{
+	struct ifaddrs *all;
+	bool found = false;
+
+	if (getifaddrs(&all))
+		return false;
+	for (const struct ifaddrs *entry = all; entry && !found; entry = entry->ifa_next) {
+		found = is_same_host(entry->ifa_addr, address);
+		if (found) /* An alias follows a colon. */
+			text_format(name, IF_NAMESIZE, "%.*s", (int)strcspn(entry->ifa_name, ":"),
+				    entry->ifa_name);
+	}
+	freeifaddrs(all);
+	return found;
 }
 
 int address_connect(const struct sockaddr_storage *peer, const struct sockaddr_storage *source,

@@ -139,17 +139,25 @@ int file_replace_unsynced(const char *path, mode_t mode, const void *data, size_
 	return error ? file_fault(fault, error, "write", path) : 0;
 }
 
-int file_remove(const char *path, struct fault *fault)
+int file_sync_name(const char *path, struct fault *fault)
 {
 	char copy[PATH_MAX];
 
-	if (unlink(path))
-		return errno == ENOENT ? 0 : file_fault(fault, errno, "remove", path);
 	text_copy(copy, sizeof(copy), path);
 
 	int error = sync_directory(dirname(copy));
 
-	return error ? file_fault(fault, error, "remove", path) : 1;
+	return error ? file_fault(fault, error, "record a change to", path) : 0;
+}
+
+int file_remove(const char *path, struct fault *fault)
+{
+	if (unlink(path))
+		return errno == ENOENT ? 0 : file_fault(fault, errno, "remove", path);
+
+	int error = file_sync_name(path, fault);
+
+	return error ? error : 1;
 }
 
 static bool is_directory(const char *path)

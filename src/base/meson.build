@@ -10,6 +10,7 @@ sources += files(
   'scheduler.c',
   'socket_file.c',
   'spin.c',
+  'sysfs.c',
   'text.c',
   'worker.c',
 )

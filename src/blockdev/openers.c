@@ -7,9 +7,9 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/sysfs.h"
 #include "base/text.h"
 #include "blockdev/holders.h"
-#include "blockdev/sysfs.h"
 #include "users.h"
 
 struct file_search {

@@ -4,8 +4,8 @@
 #include <libmount/libmount.h>
 #include <string.h>
 
+#include "base/sysfs.h"
 #include "base/text.h"
-#include "blockdev/sysfs.h"
 #include "users.h"
 
 static int name_holder(const struct disk_part *part, const char *holder, struct fault *fault)

@@ -1,5 +1,5 @@
 /* A block device as sysfs shows it: attributes and partitions. */
-#include "blockdev/sysfs.h"
+#include "base/sysfs.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -15,24 +15,6 @@
 #include "users.h"
 
 #define SECTOR_BYTES 512
-
-const char *sysfs_read(char line[SYSFS_LINE_SIZE], const char *format, ...)
-{
-	char path[PATH_MAX];
-	va_list list;
-
-	va_start(list, format);
-	vsnprintf(path, sizeof(path), format, list);
-	va_end(list);
-	FILE *file = fopen(path, "re");
-
-	if (!file || !fgets(line, SYSFS_LINE_SIZE, file))
-		line[0] = '\0';
-	if (file)
-		fclose(file);
-	line[strcspn(line, "\n")] = '\0';
-	return line;
-}
 
 void blockdev_init(struct blockdev *device, const char *driver, unsigned int index)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "sysfs.h"
+#include "base/sysfs.h"
 
 static int check_session(const char *session, const struct attach_options *options,
 			 struct fault *fault)

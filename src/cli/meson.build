@@ -44,7 +44,6 @@ sources += files(
   'status.c',
   'support_bundle.c',
   'support_facts.c',
-  'sysfs.c',
   'whoami.c',
 )
 programs += {'iser-attach': {'sources': files('main.c')}}

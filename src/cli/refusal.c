@@ -43,10 +43,6 @@ static void explain_listed(const struct iscsi_settings *iscsi, struct fault *fau
 		  "its access list refuses the initiator %s; "
 		  "add that name to the list, or see the target's log",
 		  iscsi->initiator_name);
-	if (!iscsi->chap.user[0])
-		fault_append(fault,
-			     ". It does the same when it wants CHAP: then give --chap-user and "
-			     "--chap-secret-file");
 }
 
 /* @meant may be NULL. */

@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/sysfs.h"
 #include "base/text.h"
-#include "sysfs.h"
 
 #define LOG_BYTES_MAX MIB
 #define JOURNAL_LINES_MAX 5000

@@ -66,6 +66,8 @@ void connection_fail(struct connection *connection, const struct fault *fault)
 
 	if (connection->state == CONNECTION_CLOSING)
 		return;
+	if (connection->stage == CONNECTION_STAGE_LOGIN && told.detail == FAULT_DETAIL_NONE)
+		told.detail = FAULT_AT_LOGIN;
 	if (connection->dialling.redirections > 0 &&
 	    connection->stage != CONNECTION_STAGE_FULL_FEATURE)
 		fault_prefix(&told, "redirected to %s",

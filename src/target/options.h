@@ -1,7 +1,8 @@
 /* iser-target's command line. */
 #pragma once
 
-#include "engine/engine.h"
+#include "input/portal.h"
+#include "provider.h"
 #include "server.h"
 
 struct serve_options {

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/file.h"
 
 #define FILL_CHUNK_BYTES (64 * KIB)
 
@@ -101,6 +102,8 @@ int store_open(struct store *store, const struct store_options *options, struct 
 	};
 	error = open_or_create(store, options);
 	error = error ? open_fault(-error, options, fault) : prepare(store, options, fault);
+	if (!error && store->created)
+		error = file_sync_name(options->path, fault);
 	if (!error)
 		return 0;
 	if (store->created)

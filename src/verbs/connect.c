@@ -62,18 +62,21 @@ static int connect_fault(struct fault *fault, const struct rdma_cm_id *id, int e
 	if (error == ENODEV)
 		return verbs_no_device_fault(fault, &id->route.addr.dst_storage);
 	if (error == ECONNREFUSED)
-		return fault_set(
+		error = fault_set(
 			fault, FAULT_UNREACHABLE,
 			"the RDMA connection was refused: nothing serves iSER on that port; "
 			"check the port, that the target is running, and that iSER is "
 			"switched on for the portal");
-	if (error == ECONNRESET || error == EPROTO || error == EINVAL)
-		return fault_set(
+	else if (error == ECONNRESET || error == EPROTO || error == EINVAL)
+		error = fault_set(
 			fault, FAULT_UNREACHABLE,
 			"the portal is not speaking iSER on this kind of RDMA device (%s); "
 			"switch iSER on there, or use an iscsi:// URL",
 			strerror(error));
-	return address_connect_fault(fault, error);
+	else
+		return address_connect_fault(fault, error);
+	fault->detail = FAULT_NO_ISER_THERE;
+	return error;
 }
 
 static void fail_to_connect(struct verbs_endpoint *endpoint, int error)

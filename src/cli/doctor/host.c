@@ -8,8 +8,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "../sysfs.h"
 #include "base/bytes.h"
+#include "base/sysfs.h"
 #include "base/text.h"
 #include "examination.h"
 #include "input/quantity.h"

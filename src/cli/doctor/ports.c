@@ -2,7 +2,7 @@
 #include <arpa/inet.h>
 #include <string.h>
 
-#include "../sysfs.h"
+#include "base/sysfs.h"
 #include "base/text.h"
 #include "examination.h"
 

@@ -1,5 +1,4 @@
 /* The way to the portal: its address, our own, the interface and that interface's RDMA port. */
-#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -7,10 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../sysfs.h"
 #include "base/address.h"
+#include "base/sysfs.h"
 #include "base/text.h"
 #include "examination.h"
+#include "verbs/verbs.h"
 
 #define PROBE_TIMEOUT_MS 2000
 #define TCP_HEADER_BYTES 20
@@ -18,43 +18,10 @@
 
 static const char *host_text(const struct sockaddr *address, char text[NI_MAXHOST])
 {
-	if (!address || getnameinfo(address, sizeof(struct sockaddr_in6), text, NI_MAXHOST, NULL, 0,
-				    NI_NUMERICHOST))
+	if (getnameinfo(address, sizeof(struct sockaddr_in6), text, NI_MAXHOST, NULL, 0,
+			NI_NUMERICHOST))
 		text[0] = '\0';
 	return text;
-}
-
-static void find_interface(struct route *route)
-{
-	char source[NI_MAXHOST], candidate[NI_MAXHOST];
-	struct ifaddrs *all;
-
-	if (getifaddrs(&all) < 0)
-		return;
-	host_text((const struct sockaddr *)&route->source, source);
-	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-		if (entry->ifa_addr && entry->ifa_addr->sa_family == route->source.ss_family &&
-		    strcmp(host_text(entry->ifa_addr, candidate), source) == 0)
-			text_format(route->interface, sizeof(route->interface), "%.*s",
-				    (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
-	}
-	freeifaddrs(all);
-}
-
-static void find_port_by_gid(struct route *route)
-{
-	char line[SYSFS_LINE_SIZE];
-	glob_t entries;
-
-	sysfs_find(&entries, "/sys/class/infiniband/*/ports/*/gid_attrs/ndevs/*");
-	for (size_t i = 0; !route->rdma_port[0] && i < entries.gl_pathc; i++) {
-		const char *path = entries.gl_pathv[i];
-
-		if (strcmp(sysfs_read(line, "%s", path), route->interface) == 0)
-			text_format(route->rdma_port, sizeof(route->rdma_port), "%.*s",
-				    (int)(strstr(path, "/gid_attrs/") - path), path);
-	}
-	globfree(&entries);
 }
 
 /* InfiniBand's GIDs name no interface, and a port that is down may have none. */
@@ -88,8 +55,7 @@ static int find_source(const struct target_options *target, struct route *route)
 	if (target->source_count == 1 &&
 	    address_resolve(target->sources[0], 0, &route->source, 1, fault) < 0)
 		return fault_prefix(fault, "source");
-	find_interface(route);
-	if (!route->interface[0])
+	if (!address_find_interface(&route->source, route->interface))
 		return fault_set(fault, FAULT_USAGE,
 				 "no interface has the source address; give --source one that 'ip "
 				 "address' lists");
@@ -107,8 +73,7 @@ void route_find(const struct target_options *target, struct route *route)
 		return;
 	route->mtu = (unsigned int)strtoul(
 		sysfs_read(line, "/sys/class/net/%s/mtu", route->interface), NULL, 10);
-	find_port_by_gid(route);
-	if (!route->rdma_port[0])
+	if (!verbs_find_port(route->interface, route->rdma_port))
 		find_port_by_adapter(route);
 }
 

@@ -11,8 +11,8 @@
 #include "input/quantity.h"
 
 #define TARGETS_TRIED_MAX 8
-#define ROCE_PACKET_BYTES_MAX \
-	4200 /* 4096 and its headers: more MTU than this makes no difference */
+/* 4096 and its headers: more MTU than this makes no difference. */
+#define ROCE_PACKET_BYTES_MAX 4200
 
 enum step { STEP_CONNECTION, STEP_LOGIN, STEP_AUTHENTICATION, STEP_ACCESS, STEP_LUN };
 
@@ -37,7 +37,10 @@ static enum step step_of(const struct fault *fault)
 	case FAULT_ACCESS:
 		return STEP_ACCESS;
 	case FAULT_UNREACHABLE:
-		return strstr(fault->text, "login") ? STEP_LOGIN : STEP_CONNECTION;
+		return fault->detail == FAULT_AT_LOGIN ||
+				       fault->detail == FAULT_PEER_CLOSED_AT_LOGIN
+			       ? STEP_LOGIN
+			       : STEP_CONNECTION;
 	case FAULT_HOST:
 	case FAULT_USAGE:
 		return STEP_CONNECTION;
@@ -134,9 +137,8 @@ static int fail_as_rdma_only(struct visit *visit)
 static int fail_login(struct visit *visit)
 {
 	const struct iscsi_settings *iscsi = &visit->options->disk.target.iscsi;
-	bool nothing_listens = !visit->examination->needs_verbs ||
-			       strstr(visit->fault.text, "refused") ||
-			       strstr(visit->fault.text, "not speaking");
+	bool nothing_listens =
+		!visit->examination->needs_verbs || visit->fault.detail == FAULT_NO_ISER_THERE;
 
 	explain_refusal(visit->engine, visit->options, &visit->fault);
 	enum step step = step_of(&visit->fault);
@@ -169,7 +171,8 @@ static int log_in_to_any(struct visit *visit, const struct invocation *invocatio
 						  &visit->fault);
 		if (!error)
 			error = log_in(visit);
-		if (!error || visit->fault.kind == FAULT_UNREACHABLE)
+		if (!error ||
+		    (visit->fault.kind == FAULT_UNREACHABLE && !refusal_is_unclear(&visit->fault)))
 			break;
 	}
 	if (result->count > 1)
