@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "commands.h"
 #include "input/quantity.h"
+#include "invocation.h"
 #include "output.h"
 #include "request.h"
 
@@ -213,6 +214,35 @@ static int report(const struct invocation *invocation, json_t *result, const jso
 	return error || !check ? error : (int)health_of(worst);
 }
 
+static bool is_listed(const json_t *volumes, const char *name)
+{
+	for (size_t i = 0; i < json_array_size(volumes); i++)
+		if (strcmp(field_text(json_array_get(volumes, i), "name"), name) == 0)
+			return true;
+	return false;
+}
+
+/* The daemon has no entry for a volume whose options it cannot read, such as a lost secret. */
+static void add_unusable(const struct invocation *invocation, json_t *volumes)
+{
+	const struct configuration *configuration;
+	struct attach_options options;
+	struct fault fault;
+
+	if (invocation_configuration(invocation, &configuration, &fault))
+		return;
+	for (size_t i = 0; i < configuration_volume_count(configuration); i++) {
+		const struct configured_volume *volume = configuration_volume_at(configuration, i);
+
+		if (configuration_volume_options(configuration, volume, &options, &fault) &&
+		    !is_listed(volumes, volume->name))
+			json_array_append_new(volumes,
+					      json_pack("{ss ss ss}", "name", volume->name, "state",
+							"failed", "last_error", fault.text));
+	}
+	explicit_bzero(&options, sizeof(options));
+}
+
 static int run_status(struct invocation *invocation, struct fault *fault)
 {
 	const char *volume = invocation->operands[0];
@@ -222,7 +252,11 @@ static int run_status(struct invocation *invocation, struct fault *fault)
 
 	if (error)
 		return error;
-	json_t *volumes = volume ? json_pack("[O]", result) : json_incref(result);
+	json_t *volumes = volume ? json_pack("[O]", result) : json_copy(result);
+
+	if (!volume && invocation_flag(invocation, "check"))
+		add_unusable(invocation, volumes);
+
 	int status =
 		volumes ? report(invocation, result, volumes, fault) : fault_out_of_memory(fault);
 

@@ -79,4 +79,16 @@ test_a_weak_identity_is_warned_of_once() {
 	assert_equal "$(iser-attach list --json | jq -c 'map(.weak_identity)')" '[true,true]'
 }
 
+test_check_counts_a_volume_whose_secret_is_lost() {
+	target_start disk.img --size 1M
+	daemon_use
+	attach_socket well "$TARGET_URL"
+	assert_exit 0 '^ISER OK' iser-attach status --check
+	mkdir -p etc/conf.d
+	echo "volumes = ({ name = \"lost\"; url = \"$TARGET_BASE/1\"; chap-user = \"db\";
+		chap-secret-file = \"$WORK/gone\"; });" > etc/conf.d/lost.conf
+	assert_exit 2 '^ISER CRITICAL - lost is failed.*gone' iser-attach status --check
+	assert_exit 0 '^ISER OK' iser-attach status well --check
+}
+
 run_tests "$@"
