@@ -150,7 +150,7 @@ static int examine_locked_memory(struct examination *examination)
 	limit.rlim_cur = limit.rlim_max;
 	setrlimit(RLIMIT_MEMLOCK, &limit);
 	size_format(limit.rlim_max, size);
-	if (limit.rlim_max == RLIM_INFINITY || has_capability(CAP_IPC_LOCK))
+	if (engine_lockable_bytes() == SIZE_MAX)
 		finding_ok(examination, "locked memory", "no limit applies");
 	else if (!examination->needs_verbs)
 		finding_ok(examination, "locked memory", "%s, and only an RDMA device needs any",

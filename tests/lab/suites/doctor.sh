@@ -90,6 +90,9 @@ test_faults_of_the_host() {
 	fabric_up
 	diagnoses 8 'locked memory' 'the limit is 64 KiB' 'ulimit -l' \
 		prlimit --memlock=65536 setpriv --bounding-set -ipc_lock iser-attach doctor "$URL"
+	# The capability counts for nothing inside a user namespace, as in a rootless container.
+	diagnoses 8 'locked memory' 'the limit is 64 KiB' 'ulimit -l' \
+		prlimit --memlock=65536 unshare --map-root-user iser-attach doctor "$URL"
 	diagnoses 8 privileges CAP_SYS_ADMIN sudo setpriv --bounding-set -sys_admin iser-attach doctor "$URL" --nbd
 	diagnoses 8 devices 'libibverbs has no driver' ibverbs-providers \
 		unshare -m sh -c "mount -t tmpfs none /etc/libibverbs.d && exec iser-attach doctor $URL"
