@@ -163,7 +163,7 @@ first_boot() { # URL_WITHOUT_LUN
 both_fstab_lines_are_mounted_after_a_reboot() {
 	assert_equal "$(< /srv/db/note) $(< /srv/db/last)" 'kept unflushed'
 	wait_until 60 mountpoint -q /srv/url
-	assert_equal "$(systemctl --failed --plain --no-legend 'iser*' 'srv*')" ''
+	assert_equal "$(systemctl list-units --failed --plain --no-legend 'iser*' 'srv*')" ''
 }
 
 # This job runs only once the boot is complete.
@@ -175,32 +175,43 @@ a_dead_portal_does_not_hold_up_the_boot() {
 	sed -i '/dead/d' /etc/fstab
 }
 
+# Asking costs much under emulation, so it waits until the last device exists.
 all_are_up() { # COUNT
+	local links=(/dev/iser/many*)
+	((${#links[@]} == $1)) || return
 	[[ $(iser-attach list | grep -c '^many.* up ') == "$1" ]]
 }
 
-# Prints the milliseconds from the start of the service until that many persisted volumes are up.
+unit_cpu_ms() { # UNIT
+	echo $(($(systemctl show -P CPUUsageNSec "$1") / 1000000))
+}
+
+machine_cpu_ms() {
+	awk '$1 == "cpu" { print ($2 + $3 + $4 + $7 + $8) * 10 }' /proc/stat
+}
+
+# Reports the time from the start of the service until that many persisted volumes are up.
 time_start_up() { # COUNT
-	local lun started
+	local lun started udev machine
 	for ((lun = 2; lun < 2 + $1; lun++)); do
 		echo "volumes = ({ name = \"many$lun\"; url = \"$BASE/$lun\"; });" \
 			> "/etc/iser-attach/conf.d/volume-many$lun.conf"
 	done
 	systemctl stop iser-attachd
 	udevadm settle
-	started=${EPOCHREALTIME/./}
+	udev=$(unit_cpu_ms systemd-udevd) machine=$(machine_cpu_ms) started=${EPOCHREALTIME/./}
 	systemctl start iser-attachd
 	wait_until 300 all_are_up "$1"
-	echo $(((${EPOCHREALTIME/./} - started) / 1000))
+	report "$1 persisted volumes in $(((${EPOCHREALTIME/./} - started) / 1000)) ms, with CPU time:" \
+		"$(($(machine_cpu_ms) - machine)) ms in all, $(unit_cpu_ms iser-attachd) ms ours," \
+		"$(($(unit_cpu_ms systemd-udevd) - udev)) ms udev's"
 	rm /etc/iser-attach/conf.d/volume-many*.conf
 	iser-attach reload > /dev/null
 }
 
 many_volumes_come_up_side_by_side() {
-	local ten hundred
-	ten=$(time_start_up 10)
-	hundred=$(time_start_up 100)
-	report "10 persisted volumes in $ten ms, 100 in $hundred ms"
+	time_start_up 10
+	time_start_up 100
 }
 
 second_boot() { # URL_WITHOUT_LUN
