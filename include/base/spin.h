@@ -13,6 +13,7 @@
 /* Between those, this many times what a turn's work takes, so that it scales with the machine. */
 #define SPIN_TURNS 8U
 #define SPIN_REST_MAX 1024U
+#define SPIN_REST_FOR_DEPTH 8192U
 
 /* After a spin that was in vain, so many waits are slept through. */
 struct spin_record {
@@ -23,7 +24,9 @@ struct spin_record {
 /* Zero it. */
 struct spin {
 	uint64_t turn_ns;
+	uint64_t worked_ns;
 	uint64_t until_ns;
+	uint32_t rest_for_depth;
 	struct spin_record *running;
 	/* A target and a client may be of quite different speeds. */
 	struct spin_record for_answer;

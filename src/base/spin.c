@@ -3,8 +3,8 @@
 
 #include "base/bytes.h"
 
-/* A deep queue runs low for a moment now and then, which is no reason to start. */
-#define REST_AFTER_DEPTH 64U
+/* What comes after a pause this long may be quite another load. */
+#define PAUSE_NS UINT64_C(100000000)
 #define TURN_AVERAGE_WEIGHT 8U
 
 static void end_spin(struct spin *spin, uint64_t now_ns)
@@ -29,9 +29,14 @@ void spin_note_work(struct spin *spin, uint64_t began_ns, uint64_t ended_ns, uin
 		end_spin(spin, began_ns);
 	spin->turn_ns -= spin->turn_ns / TURN_AVERAGE_WEIGHT;
 	spin->turn_ns += MIN(ended_ns - began_ns, SPIN_MAX_NS) / TURN_AVERAGE_WEIGHT;
+	if (began_ns - spin->worked_ns >= PAUSE_NS)
+		spin->rest_for_depth = 0;
+	spin->worked_ns = ended_ns;
+	/* A deep queue looks shallow from here for as long as its client is the slower side. */
 	if (commands > SPIN_COMMANDS_MAX) {
-		spin->for_answer.rest = MAX(spin->for_answer.rest, REST_AFTER_DEPTH);
-		spin->for_request.rest = MAX(spin->for_request.rest, REST_AFTER_DEPTH);
+		spin->rest_for_depth = SPIN_REST_FOR_DEPTH;
+	} else if (spin->rest_for_depth) {
+		spin->rest_for_depth--;
 	} else if (record->rest) {
 		record->rest--;
 	} else {

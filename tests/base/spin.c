@@ -72,13 +72,15 @@ Test(spin, a_quick_client_is_polled_for_beside_a_slow_target)
 	}
 }
 
-Test(spin, a_deep_queue_is_never_polled_for_even_when_it_runs_low)
+Test(spin, a_deep_queue_is_not_polled_for_when_it_runs_low_until_it_has_paused)
 {
 	struct rig rig = { .turn_ns = 2 * NS_PER_US };
 
 	for (uint32_t i = 0; i < WAITS; i++)
-		work_and_wait(&rig, 31 - i % 32, 10 * NS_PER_US);
+		work_and_wait(&rig, i % 2000 ? i % 2 : 32, 10 * NS_PER_US);
 	cr_assert_eq(rig.spun_ns, 0);
+	work_and_wait(&rig, 0, NS_PER_SECOND);
+	cr_assert_eq(count_polled(&rig, 1, 10 * NS_PER_US), WAITS);
 }
 
 Test(spin, a_slow_machine_polls_longer_but_within_the_limit)
