@@ -40,13 +40,17 @@ $(((kib - base_kib) / (count - 1))) KiB for each after the first"
 
 # Our own code, from the volume down to iSER, over a provider that completes at once.
 measure_core() {
-	local build=$SOURCE/build/bench pattern figures
+	local build=$SOURCE/build/bench round pattern
 	if [[ ! -d $build ]]; then
 		meson setup "$build" "$SOURCE" --buildtype release -Dtests=true > /dev/null
 	fi
 	ninja -C "$build" tests/simulation/bench-core > /dev/null
-	"$build/tests/simulation/bench-core" | while read -r pattern figures; do
-		note "4 KiB $pattern over a provider that completes at once" "$figures"
+	for ((round = 0; round < ROUNDS; round++)); do
+		"$build/tests/simulation/bench-core"
+	done > core.txt
+	for pattern in reads writes; do
+		note "4 KiB $pattern over a provider that completes at once" \
+			"$(sed -n "s/^$pattern *//p" core.txt | sort -n | sed -n "$(((ROUNDS + 1) / 2))p")"
 	done
 }
 
