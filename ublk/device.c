@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "blockdev/blockdev.h"
 #include "control.h"
@@ -18,6 +19,7 @@
 #define SECTOR_SHIFT 9
 #define RANGE_SECTORS_MAX (GIB >> SECTOR_SHIFT)
 #define READ_AHEAD_KIB 2048U
+#define NOTICE_MS 2000U
 #define FEATURES (UBLK_F_NEED_GET_DATA | UBLK_F_USER_RECOVERY | UBLK_F_USER_RECOVERY_REISSUE)
 
 #define START_TIMEOUT_MS 15000
@@ -175,13 +177,27 @@ static int describe_disk(struct device *device, const struct volume_info *info)
 /*
  * The kernel learns that a queue's server has gone from a tag that is idle, or else from a
  * request's timer. So one tag is kept idle, and the timer, which does nothing else, is short.
+ *
+ * Each setting waits for all I/O in flight, where no signal ends it, and others may be reading the
+ * device already. Killed in that wait, we could neither exit nor be replaced; a child can just wait
+ * for our successor.
  */
 static void tune(const struct device *device)
 {
-	blockdev_tune(&device->disk, "scheduler", "none");
-	blockdev_tune(&device->disk, "nr_requests", "%u", QUEUE_DEPTH - 1);
-	blockdev_tune(&device->disk, "io_timeout", "2000");
-	blockdev_tune(&device->disk, "read_ahead_kb", "%u", READ_AHEAD_KIB);
+	char script[256], complaint[FAULT_TEXT_SIZE];
+
+	text_format(script, sizeof(script),
+		    "cd /sys/block/ublkb%u/queue && echo none > scheduler && echo %u > nr_requests "
+		    "&& echo %u > io_timeout && echo %u > read_ahead_kb",
+		    device->info.dev_id, QUEUE_DEPTH - 1, NOTICE_MS, READ_AHEAD_KIB);
+
+	int status = program_run((char *[]){ "/bin/sh", "-c", script, NULL }, complaint);
+
+	if (status)
+		log_warning(device->name,
+			    "cannot tune %s: %s; after a crash its I/O can pause for 30 s, unless "
+			    "/sys is writable",
+			    device->disk.node, status < 0 ? strerror(-status) : complaint);
 }
 
 static void abandon_volume(void *volume)

@@ -20,7 +20,8 @@ void blockdev_init(struct blockdev *device, const char *driver, unsigned int ind
 /* 0 if the device is not there. */
 uint64_t blockdev_size_bytes(const struct blockdev *device);
 
-/* Sets an attribute under queue/. The kernel first waits for all I/O in flight. */
+/* Sets an attribute under queue/. Only while no I/O can be in flight: that wait cannot be killed.
+ */
 int blockdev_tune(const struct blockdev *device, const char *attribute, const char *format, ...)
 	__attribute__((format(printf, 3, 4)));
 

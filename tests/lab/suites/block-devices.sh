@@ -104,6 +104,39 @@ test_ublk_device_is_handed_over_and_removed_in_an_outage() {
 	check_outage --ublk
 }
 
+something_waits_for_a_queue() {
+	grep -qs blk_mq_freeze_queue_wait /proc/[0-9]*/task/*/wchan
+}
+
+read_once_it_appears() { # DEVICE
+	local deadline=$((SECONDS + 60))
+	until [[ -b $1 ]] || ((SECONDS > deadline)); do :; done
+	exec dd if="$1" of=/dev/null bs=4k count=60 iflag=direct status=none
+}
+
+test_a_daemon_killed_while_it_tunes_a_ublk_device_is_replaced() {
+	local old reader client
+	serve lio
+	modprobe ublk_drv
+	iser-attachd --background 3>&-
+	old=$(daemon_pid)
+	cable a delay 200ms
+	defer cable a
+	read_once_it_appears /dev/ublkb0 &
+	reader=$!
+	iser-attach "$URL" --name v --no-discover-paths --ublk &
+	client=$!
+	wait_until 60 something_waits_for_a_queue
+	crash_daemon
+	cable a
+	wait_until 20 test ! -e "/proc/$old"
+	wait $client
+	wait $reader
+	DEVICE=/dev/ublkb0
+	round_trip 0 disk.img
+	assert_equal "$(queue_setting io_timeout) $(queue_setting nr_requests)" '2000 127'
+}
+
 test_nbd_device_is_handed_over_and_removed_in_an_outage() {
 	[[ ${LONG:-} ]] || skip "runs with LONG=1"
 	check_outage --nbd
