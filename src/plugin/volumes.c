@@ -48,6 +48,21 @@ static int attach(const struct attach_options *options, json_t **volume, struct 
 	return 0;
 }
 
+/* The caller releases *@volume. FAULT_NOT_FOUND if nothing is attached under that name. */
+static int describe(const char *name, json_t **volume, struct fault *fault)
+{
+	return control_call(json_pack("{ss ss}", "command", "status", "volume", name),
+			    CONTROL_START_IF_NEEDED, volume, fault);
+}
+
+static int check_name(const char *name, bool *is_taken, struct fault *fault)
+{
+	int error = describe(name, NULL, fault);
+
+	*is_taken = !error;
+	return error && fault->kind != FAULT_NOT_FOUND ? error : 0;
+}
+
 static int detach(const char *name, struct fault *fault)
 {
 	for (int tries = 1;; tries++) {
@@ -66,12 +81,15 @@ static int detach(const char *name, struct fault *fault)
 static int preempt(const struct volume_settings *settings, struct fault *fault)
 {
 	json_t *volume;
-	int error = attach(&settings->attach, &volume, fault);
+	bool is_anothers;
+	int error = check_name(settings->attach.name, &is_anothers, fault);
 
+	if (!error)
+		error = attach(&settings->attach, &volume, fault);
 	if (error)
 		return error;
 	json_decref(volume);
-	return detach(settings->attach.name, fault);
+	return is_anothers ? 0 : detach(settings->attach.name, fault);
 }
 
 static int check_same_options(const struct volume_call *call, const struct plugin_record *wanted,
@@ -165,14 +183,20 @@ static int take_down(const struct volume_call *call, struct plugin_record *recor
 	return error ? error : note_attached(call, record, false, fault);
 }
 
-/* Noted first, so that a crash in between leaves nothing attached and forgotten. */
+/*
+ * Noted first, so that a crash in between leaves nothing attached and forgotten. What someone else
+ * attached in just the same way is used, and stays theirs to detach.
+ */
 static int attach_noted(const struct volume_call *call, struct plugin_record *record,
 			const struct attach_options *options, json_t **volume, struct fault *fault)
 {
 	bool was_attached = record->attached;
-	int error = note_attached(call, record, true, fault);
+	bool is_taken;
+	int error = check_name(options->name, &is_taken, fault);
 	struct fault ignored;
 
+	if (!error && !is_taken)
+		error = note_attached(call, record, true, fault);
 	if (!error)
 		error = attach(options, volume, fault);
 	if (error)
@@ -211,9 +235,7 @@ static int bring_up(const struct volume_call *call, struct plugin_record *record
 static int check_attached(const struct plugin_record *record, struct fault *fault)
 {
 	json_t *volume;
-	int error = control_call(
-		json_pack("{ss ss}", "command", "status", "volume", attachment_name(record)),
-		CONTROL_START_IF_NEEDED, &volume, fault);
+	int error = describe(attachment_name(record), &volume, fault);
 
 	if (error && fault->kind == FAULT_NOT_FOUND)
 		return fault_set(fault, FAULT_IO,

@@ -168,6 +168,17 @@ test_data_between_the_samples_is_found_and_format_never_is_obeyed() {
 	assert_equal "$(stat -c %b blank.img)" 0
 }
 
+test_a_volume_that_was_attached_by_hand_stays_attached() {
+	serve disk.img
+	iser-attach "$TARGET_URL" --name data --exclusive 3>&-
+	plugin_accepts Create "$(volume_request data "url=$TARGET_URL" exclusive=true)"
+	mount_as a
+	unmount_as a
+	plugin_accepts Remove '{"Name":"data"}'
+	assert_equal "$(ls "$MOUNTS")" ''
+	assert_match "$(iser-attach status data --json)" '"state": *"up"'
+}
+
 test_a_volume_stays_until_its_last_user_leaves() {
 	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	serve disk.img
