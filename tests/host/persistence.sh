@@ -106,6 +106,27 @@ test_a_dead_portal_holds_up_neither_readiness_nor_other_volumes() {
 	iser-attach shutdown
 }
 
+all_have_clients() { # PORT...
+	local port connections
+	connections=$(ss -Htn state established)
+	for port; do grep -q ":$port *\$" <<< "$connections" || return; done
+}
+
+test_logins_to_persisted_targets_run_side_by_side() {
+	local n pids=() ports=()
+	for n in {1..20}; do
+		target_start "$n.img" --size 1M
+		kill -STOP "$TARGET_PID"
+		pids+=("$TARGET_PID") ports+=("$TARGET_PORT")
+		configure "v$n" "$TARGET_URL"
+	done
+	daemon_use
+	iser-attachd --background 3>&-
+	wait_until 20 all_have_clients "${ports[@]}"
+	kill -CONT "${pids[@]}"
+	for n in {1..20}; do wait_until 20 volume_is "v$n" up; done
+}
+
 test_a_reload_applies_only_the_difference() {
 	target_start a.img b.img c.img d.img e.img --size 4M
 	daemon_use
