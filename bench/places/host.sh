@@ -73,6 +73,8 @@ measure_host() {
 	count_daemon_calls socket randread-4k-32
 	count_daemon_calls socket randwrite-4k-32
 	count_daemon_calls fuse randread-4k-32
+	note_profile socket randread-4k-32
+	note_profile socket write-256k-16
 }
 
 in_place measure_host "$1"

@@ -6,6 +6,7 @@
 . "$(dirname "$0")/../../tests/lab/peers.sh"
 
 LUN_MIB=256
+ON_SOFT_ROCE=1
 
 attach_peers() {
 	local lun=("$ROCE_A" "$LIO_PORT" "$LIO_IQN" 0)
@@ -21,7 +22,7 @@ attach_peers() {
 }
 
 measure_lab() {
-	local url=iser://$ROCE_A:$LIO_PORT/$LIO_IQN/0
+	local url=iser://$ROCE_A:$LIO_PORT/$LIO_IQN/0 subject workload
 	fabric_up
 	modprobe ublk_drv
 	mount -t tracefs tracefs /sys/kernel/tracing
@@ -36,10 +37,12 @@ measure_lab() {
 	attach_peers
 	fio_runs nbd qemu-nbd ublk kernel
 	count_bench_calls "$url"
-	count_daemon_calls nbd randread-4k-32
-	count_daemon_calls nbd randwrite-4k-32
-	count_daemon_calls ublk randread-4k-32
-	count_daemon_calls ublk randwrite-4k-32
+	for subject in nbd ublk; do
+		for workload in randread-4k-32 randwrite-4k-32; do
+			count_daemon_calls $subject $workload
+			note_profile $subject $workload
+		done
+	done
 	note_footprint nbd
 }
 
