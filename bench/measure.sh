@@ -208,7 +208,7 @@ note_profile() { # SUBJECT WORKLOAD
 	[[ ${PID_OF[$1]:-} ]] && is_wanted "$1" "$2" || return 0
 	write_lone_job "$1" "$2" $((3 + 3 * RUN_SECONDS))
 	if ! perf record --quiet --all-cpus --delay 3000 -e cpu-clock -F 499 -o profile.data \
-		-- fio --thread --output /dev/null lone.fio; then
+		-- fio --thread --eta never --output /dev/null lone.fio; then
 		note "$title" "not measured: perf cannot sample here"
 		return
 	fi
