@@ -222,8 +222,26 @@ second_boot() { # URL_WITHOUT_LUN
 	tc qdisc add dev eth0 root netem loss 100%
 }
 
+# The unit's capabilities and filters must leave room for the verbs libraries and for ublk.
+the_service_writes_through_an_rdma_device() {
+	local kind device
+	fabric_up
+	truncate -s 8M /run/lio.img
+	lio_up /run/lio.img
+	defer lio_down
+	for kind in nbd ublk; do
+		device=$(iser-attach "iser://$ROCE_A:$LIO_PORT/$LIO_IQN/0" --name verbs "--$kind")
+		assert_exit 0 rxe_host_a iser-attach status verbs
+		[[ $kind != ublk ]] || assert_equal "$(< "/sys/block/${device##*/}/queue/io_timeout")" 2000
+		head -c 1M /dev/urandom > /run/data
+		dd if=/run/data of="$device" bs=1M oflag=direct status=none
+		cmp -n 1M /run/data /run/lio.img
+		iser-attach detach verbs
+	done
+}
+
 removal_detaches_what_is_not_in_use() {
-	iser-attach "$BASE/1" --name idle
+	iser-attach "$BASE/1" --name idle --rdma soft
 	dpkg --purge iser-attach
 	[[ ! -e /dev/iser/idle && ! -e /var/lib/iser-attach ]] || fail "something was left behind"
 }
@@ -236,6 +254,7 @@ third_boot() { # URL_WITHOUT_LUN ROUNDS
 	iser-attach detach db --forget
 	check rounds_of_attach_mount_and_detach_all_succeed
 	check many_volumes_come_up_side_by_side
+	check the_service_writes_through_an_rdma_device
 	check removal_detaches_what_is_not_in_use
 }
 
