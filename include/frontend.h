@@ -40,12 +40,15 @@ struct frontend {
 	char path[PATH_MAX]; /* what users open */
 };
 
+#define FRONTEND_STOP_GRACE_MS 1000
+
 enum frontend_stopping {
 	/* Take the device, file or socket away, so that users still there get errors. */
 	FRONTEND_REMOVE,
 	/*
 	 * Stop taking requests, and answer those that end within a second. Then volume_abandon(),
-	 * answering no more, and leave a kernel device in place for the next process.
+	 * answering no more, and leave a kernel device in place for the next process. This one
+	 * must then exit.
 	 */
 	FRONTEND_HAND_OVER,
 };

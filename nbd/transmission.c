@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "frontend.h"
 #include "stream.h"
 
 #define KERNEL_SLOTS 136U /* it has 128 tags */
@@ -19,7 +20,6 @@
 #define STALL_TICKS_MAX 30
 #define PEEK_TICK_MS 2
 #define PEEK_QUIET_TICKS 10
-#define STOP_GRACE_MS 1000
 
 static void stop_receiving(struct transmission *stream)
 {
@@ -196,7 +196,7 @@ static void give_up(struct timer *timer)
 static void start_grace(struct transmission *stream)
 {
 	stream->is_stopping = true;
-	timer_start(stream->scheduler, &stream->stop_timer, STOP_GRACE_MS);
+	timer_start(stream->scheduler, &stream->stop_timer, FRONTEND_STOP_GRACE_MS);
 }
 
 void transmission_stop(struct transmission *stream)

@@ -68,16 +68,18 @@ static int refusal(struct fault *fault, const char *verb, int error)
 		remedy = "raise /sys/module/ublk_drv/parameters/ublks_max";
 	else if (error == -EBUSY)
 		remedy = "stop the process that still serves it";
+	else if (error == -ETIME)
+		remedy = "the kernel's driver is waiting for something, which `dmesg` may name";
 	return fault_set(fault, FAULT_HOST, "cannot %s a ublk device: %s; %s", verb,
 			 strerror(-error), remedy);
 }
 
-static void stop_queues(struct device *device)
+static void stop_queues(struct device *device, enum ublk_ring_fate fate)
 {
 	for (unsigned int i = 0; i < device->queue_count; i++)
 		ublk_queue_begin_stop(device->queues[i]);
 	for (unsigned int i = 0; i < device->queue_count; i++)
-		ublk_queue_finish_stop(device->queues[i]);
+		ublk_queue_finish_stop(device->queues[i], fate);
 	device->queue_count = 0;
 	if (device->fd >= 0)
 		close(device->fd);
@@ -112,30 +114,42 @@ static int start_queues(struct device *device, const struct frontend_config *con
 	return 0;
 }
 
-/* The kernel notices in its own time that the queues have gone, and takes their requests back. */
-static void wait_until_unserved(struct device *device)
+/* The kernel sends no more requests, and waits for an answer to each that it has sent. */
+static int stop_disk(struct device *device)
 {
-	uint64_t deadline_ns = monotonic_ns() + COMMAND_TIMEOUT_MS * NS_PER_MS;
+	for (unsigned int i = 0; i < device->queue_count; i++)
+		ublk_queue_expect_removal(device->queues[i]);
 
-	while (ublk_control_get_info(device->control, device->info.dev_id, &device->info) == 0 &&
-	       device->info.state == UBLK_S_DEV_LIVE && monotonic_ns() < deadline_ns)
-		usleep(POLL_US);
+	int error = run(device, UBLK_CMD_STOP_DEV, FRONTEND_STOP_GRACE_MS);
+
+	if (error != -ETIME)
+		return error;
+	for (unsigned int i = 0; i < device->queue_count; i++)
+		ublk_queue_fail_requests(device->queues[i]);
+	return run(device, UBLK_CMD_STOP_DEV, COMMAND_TIMEOUT_MS);
+}
+
+/* Once we have closed it, another program can remove the device and use its number again. */
+static bool is_still_ours(const struct device *device)
+{
+	struct ublksrv_ctrl_dev_info info;
+
+	return ublk_control_get_info(device->control, device->info.dev_id, &info) == 0 &&
+	       info.ublksrv_flags == device->info.ublksrv_flags;
 }
 
 static void remove_device(struct device *device)
 {
-	uint64_t mark = device->info.ublksrv_flags;
+	int error = stop_disk(device);
 
-	stop_queues(device);
-	wait_until_unserved(device);
-	/* Another program removed it, and the number has been used again. */
-	if (device->info.ublksrv_flags != mark)
-		return;
-
-	int error = run(device, UBLK_CMD_STOP_DEV, COMMAND_TIMEOUT_MS);
-
+	stop_queues(device, UBLK_RING_CLOSE);
 	blockdev_unclaim(&device->disk);
-	if (error && error != -ENODEV)
+	if (!is_still_ours(device))
+		return;
+	/* A write that never got a buffer ends only now. */
+	if (error == -ETIME)
+		error = run(device, UBLK_CMD_STOP_DEV, COMMAND_TIMEOUT_MS);
+	if (error)
 		log_error(device->name, "cannot remove %s: %s", device->disk.node,
 			  strerror(-error));
 	run(device, UBLK_CMD_DEL_DEV, DELETE_TIMEOUT_MS);
@@ -200,23 +214,6 @@ static void tune(const struct device *device)
 			    device->disk.node, status < 0 ? strerror(-status) : complaint);
 }
 
-static void abandon_volume(void *volume)
-{
-	volume_abandon(volume);
-}
-
-/* The kernel keeps the device locked until its read of the partition table has an answer. */
-static int give_up_starting(struct device *device, const struct frontend_config *config,
-			    struct fault *fault)
-{
-	for (unsigned int i = 0; i < config->queue_count; i++)
-		worker_call(config->queues[i].worker, abandon_volume, config->queues[i].volume);
-	run(device, UBLK_CMD_STOP_DEV, COMMAND_TIMEOUT_MS);
-	return fault_set(fault, FAULT_UNREACHABLE,
-			 "the target did not answer while the kernel read the partition table; "
-			 "attach again once it is back");
-}
-
 static int bring_up(struct device *device, const struct frontend_config *config,
 		    struct fault *fault)
 {
@@ -231,7 +228,9 @@ static int bring_up(struct device *device, const struct frontend_config *config,
 		return error;
 	error = run(device, UBLK_CMD_START_DEV, START_TIMEOUT_MS);
 	if (error == -ETIME)
-		return give_up_starting(device, config, fault);
+		return fault_set(fault, FAULT_UNREACHABLE,
+				 "the target did not answer while the kernel read the partition "
+				 "table; attach again once it is back");
 	if (error)
 		return refusal(fault, "start", error);
 	tune(device);
@@ -320,16 +319,21 @@ static int take_over(struct device *device, const struct frontend_config *config
 	return 0;
 }
 
+static void free_device(struct device *device, enum ublk_ring_fate fate)
+{
+	blockdev_unclaim(&device->disk);
+	stop_queues(device, fate);
+	close(device->control);
+	free(device);
+}
+
 static void device_stop(struct frontend *frontend, enum frontend_stopping how)
 {
 	struct device *device = container_of(frontend, struct device, frontend);
 
 	if (how == FRONTEND_REMOVE)
 		remove_device(device);
-	blockdev_unclaim(&device->disk);
-	stop_queues(device);
-	close(device->control);
-	free(device);
+	free_device(device, UBLK_RING_CLOSE_AT_EXIT);
 }
 
 static int device_start(const struct frontend_config *config, struct frontend **frontend,
@@ -359,7 +363,7 @@ static int device_start(const struct frontend_config *config, struct frontend **
 			    : create(device, config, fault);
 
 	if (error) {
-		device_stop(&device->frontend, FRONTEND_HAND_OVER);
+		free_device(device, UBLK_RING_CLOSE);
 		return error;
 	}
 	text_copy(device->frontend.path, sizeof(device->frontend.path), device->disk.node);

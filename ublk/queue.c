@@ -19,7 +19,6 @@
 #include "base/log.h"
 
 #define SECTOR_SHIFT 9
-#define STOP_GRACE_MS 1000
 #define SUBMIT_RETRY_MS 1
 
 struct tag {
@@ -47,6 +46,7 @@ struct ublk_queue {
 	uint32_t in_volume;
 
 	int start_error;
+	atomic_bool expects_removal;
 	bool is_stopping;
 	bool has_stopped;
 	struct timer stop_timer;
@@ -227,11 +227,11 @@ static void reap(struct ublk_queue *queue)
 			take_request(tag);
 		else if (completion->res == UBLK_IO_RES_NEED_GET_DATA)
 			fetch_payload(tag);
-		else if (completion->res == UBLK_IO_RES_ABORT)
-			log_error(queue->config.name, "the ublk device was stopped");
-		else
+		else if (completion->res != UBLK_IO_RES_ABORT)
 			log_error(queue->config.name, "the kernel refused a ublk command: %s",
 				  strerror(-completion->res));
+		else if (!queue->expects_removal)
+			log_error(queue->config.name, "the ublk device was stopped");
 		count++;
 	}
 	io_uring_cq_advance(&queue->ring, count);
@@ -257,7 +257,6 @@ static void shut_down(struct ublk_queue *queue)
 	timer_stop(&queue->retry_timer);
 	deferred_cancel(&queue->pump);
 	loop_watch_remove(queue->loop, &queue->doorbell);
-	io_uring_queue_exit(&queue->ring);
 	for (uint16_t i = 0; i < queue->config.depth; i++)
 		release_buffer(&queue->tags[i]);
 	queue->has_stopped = true;
@@ -376,13 +375,28 @@ int ublk_queue_start(const struct ublk_queue_config *config, struct ublk_queue *
 	return error;
 }
 
+void ublk_queue_expect_removal(struct ublk_queue *queue)
+{
+	queue->expects_removal = true;
+}
+
+static void abandon_volume(void *volume)
+{
+	volume_abandon(volume);
+}
+
+void ublk_queue_fail_requests(struct ublk_queue *queue)
+{
+	worker_call(queue->config.disk.worker, abandon_volume, queue->config.disk.volume);
+}
+
 static void stop_on_worker(void *argument)
 {
 	struct ublk_queue *queue = argument;
 
 	queue->is_stopping = true;
 	arena_cancel(&queue->waiter);
-	timer_start(loop_scheduler(queue->loop), &queue->stop_timer, STOP_GRACE_MS);
+	timer_start(loop_scheduler(queue->loop), &queue->stop_timer, FRONTEND_STOP_GRACE_MS);
 	wake(queue);
 }
 
@@ -401,8 +415,10 @@ static void await_stop(struct worker_job *job, void *argument)
 		queue->awaiting_stop = job;
 }
 
-void ublk_queue_finish_stop(struct ublk_queue *queue)
+void ublk_queue_finish_stop(struct ublk_queue *queue, enum ublk_ring_fate fate)
 {
 	worker_await(queue->config.disk.worker, await_stop, queue);
+	if (fate == UBLK_RING_CLOSE)
+		io_uring_queue_exit(&queue->ring);
 	free_queue(queue);
 }

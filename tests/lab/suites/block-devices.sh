@@ -104,6 +104,35 @@ test_ublk_device_is_handed_over_and_removed_in_an_outage() {
 	check_outage --ublk
 }
 
+# slowly COMMAND...   with requests arriving all the while, and the worker stopped at each system
+# call, which widens the moment in which the kernel can lose a request
+slowly() {
+	local worker
+	fio --name open-loop --filename "$DEVICE" --rw randread --direct 1 --ioengine libaio \
+		--iodepth 100 --rate_iops 40 --time_based --runtime 120 &> /dev/null &
+	LOAD=$!
+	wait_for_growth 30 counter reads
+	worker=$(grep -l worker "/proc/$(daemon_pid)"/task/*/comm | cut -d/ -f5 | paste -sd,)
+	: > strace.log
+	strace -p "$worker" -o /dev/null -e inject=all:delay_enter=30ms 2> strace.log &
+	defer kill $!
+	wait_until 20 grep -q attached strace.log
+	timeout 30 "$@"
+}
+
+test_ublk_loses_no_request_that_arrives_as_the_daemon_lets_go() {
+	serve lio
+	attach --ublk
+	slowly iser-attach restart
+	timeout -s KILL 20 dd if="$DEVICE" of=/dev/null bs=4k count=1 iflag=direct status=none
+	kill "$LOAD"
+	wait_until 20 has_ended "$LOAD"
+
+	slowly iser-attach detach v --force
+	wait_until 20 has_ended "$LOAD"
+	wait_until 20 test ! -e "${DEVICE/ublkb/ublkc}"
+}
+
 something_waits_for_a_queue() {
 	grep -qs blk_mq_freeze_queue_wait /proc/[0-9]*/task/*/wchan
 }
@@ -135,6 +164,21 @@ test_a_daemon_killed_while_it_tunes_a_ublk_device_is_replaced() {
 	DEVICE=/dev/ublkb0
 	round_trip 0 disk.img
 	assert_equal "$(queue_setting io_timeout) $(queue_setting nr_requests)" '2000 127'
+}
+
+test_a_ublk_device_whose_partition_table_never_comes_is_removed() {
+	not_in_ci
+	local client
+	serve lio
+	cable a delay 400ms
+	defer cable a
+	assert_exit 3 'did not answer while the kernel read the partition table' \
+		iser-attach "$URL" --name v --no-discover-paths --ublk &
+	client=$!
+	wait_until 60 test -e /dev/ublkc0
+	cable a loss 100%
+	wait $client
+	wait_until 20 test ! -e /dev/ublkc0 -a ! -e /dev/ublkb0
 }
 
 test_nbd_device_is_handed_over_and_removed_in_an_outage() {
