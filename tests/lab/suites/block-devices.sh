@@ -109,7 +109,7 @@ test_ublk_device_is_handed_over_and_removed_in_an_outage() {
 slowly() {
 	local worker
 	fio --name open-loop --filename "$DEVICE" --rw randread --direct 1 --ioengine libaio \
-		--iodepth 100 --rate_iops 40 --time_based --runtime 120 &> /dev/null &
+		--thread --iodepth 100 --rate_iops 40 --time_based --runtime 120 &> /dev/null &
 	LOAD=$!
 	wait_for_growth 30 counter reads
 	worker=$(grep -l worker "/proc/$(daemon_pid)"/task/*/comm | cut -d/ -f5 | paste -sd,)
@@ -120,16 +120,21 @@ slowly() {
 	timeout 30 "$@"
 }
 
+# A process cannot end while a request of its own is unanswered.
+end_load() {
+	kill -KILL "$LOAD" || true
+	wait_until 20 test ! -e "/proc/$LOAD"
+}
+
 test_ublk_loses_no_request_that_arrives_as_the_daemon_lets_go() {
 	serve lio
 	attach --ublk
 	slowly iser-attach restart
 	timeout -s KILL 20 dd if="$DEVICE" of=/dev/null bs=4k count=1 iflag=direct status=none
-	kill "$LOAD"
-	wait_until 20 has_ended "$LOAD"
+	end_load
 
 	slowly iser-attach detach v --force
-	wait_until 20 has_ended "$LOAD"
+	end_load
 	wait_until 20 test ! -e "${DEVICE/ublkb/ublkc}"
 }
 
@@ -170,7 +175,7 @@ test_a_ublk_device_whose_partition_table_never_comes_is_removed() {
 	not_in_ci
 	local client
 	serve lio
-	cable a delay 400ms
+	cable a delay 200ms
 	defer cable a
 	assert_exit 3 'did not answer while the kernel read the partition table' \
 		iser-attach "$URL" --name v --no-discover-paths --ublk &
