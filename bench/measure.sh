@@ -5,16 +5,23 @@
 
 WORKLOADS=(randread-4k-1 randread-4k-32 randwrite-4k-1 randwrite-4k-32 read-256k-16 write-256k-16)
 declare -A PLACE_OF PID_OF
+# shellcheck disable=SC2034
+TARGET_IS_QUIET=1
 
 # in_place FUNCTION DIRECTORY   runs it as a test is run, and leaves its results in DIRECTORY
 in_place() {
 	local status
 	WORK=$(mktemp -d) && RESULTS=$WORK/results && mkdir "$RESULTS" || exit
+	KEPT_RESULTS=$(readlink -f "$2")
 	(run_one_test "$1") 3>&1
 	status=$?
-	cp -r "$RESULTS/." "$2"
+	keep_results
 	rm -rf --one-file-system "$WORK"
 	return $status
+}
+
+keep_results() {
+	cp -r "$RESULTS/." "$KEPT_RESULTS"
 }
 
 is_wanted() { # SUBJECT WORKLOAD

@@ -7,7 +7,8 @@
 #   TARGET_URL   LUN 0; TARGET_URLS has every LUN, and TARGET_BASE is the URL without one
 #   TARGET_PORT, TARGET_PID, and TARGET_LOG, the file of its messages
 target_start() {
-	local urls defaults=(--verbose --rdma soft)
+	local urls defaults=(--rdma soft)
+	[[ ${TARGET_IS_QUIET:-} ]] || defaults+=(--verbose)
 	[[ " $* " == *' --listen '* ]] || defaults+=(--listen 127.0.0.1:0)
 	TARGET_ARGUMENTS=("$@")
 	TARGET_LOG=$(mktemp "$WORK/target.XXXX.log")
