@@ -21,6 +21,13 @@ attach_peers() {
 	fi
 }
 
+# The scheduler's code is patched when the first perf event opens and when the last one closes, and
+# QEMU may panic a guest whose other CPU is running it. One event held open makes that once.
+hold_a_perf_event() {
+	keep_results
+	serve perf stat -e dummy -o /dev/null -p $$
+}
+
 measure_lab() {
 	local url=iser://$ROCE_A:$LIO_PORT/$LIO_IQN/0 subject workload
 	fabric_up
@@ -36,6 +43,7 @@ measure_lab() {
 	! wants_any_of ublk || attach_ours ublk "$url" --ublk
 	attach_peers
 	fio_runs nbd qemu-nbd ublk kernel
+	hold_a_perf_event
 	count_bench_calls "$url"
 	for subject in nbd ublk; do
 		for workload in randread-4k-32 randwrite-4k-32; do
