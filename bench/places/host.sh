@@ -74,7 +74,9 @@ measure_host() {
 	count_daemon_calls socket randwrite-4k-32
 	count_daemon_calls fuse randread-4k-32
 	note_profile socket randread-4k-32
+	note_profile socket read-256k-16
 	note_profile socket write-256k-16
+	note_profile fuse write-1m-1
 }
 
 in_place measure_host "$1"
