@@ -18,14 +18,13 @@ run_one_test() {
 	try_one_test "$1"
 }
 
-# For a test that a quick run has no time for, such as a repeat against a second target.
-not_in_ci() {
-	[[ ${LONG:-}${ALL:-} ]] || skip "left out for time; ALL=1 or LONG=1 runs it"
+only_on_request() { # REASON
+	[[ ${LONG:-}${ALL:-} ]] || skip "$1; ALL=1 or LONG=1 runs it"
 }
 
-# For a test that is known to fail now and then when the host is busy.
-needs_a_quiet_host() { # WHAT_HAPPENS
-	[[ ${LONG:-}${ALL:-} ]] || skip "on a busy host $1; ALL=1 or LONG=1 runs it"
+# For a test that a quick run has no time for, such as a repeat against a second target.
+not_in_ci() {
+	only_on_request "left out for time"
 }
 
 # in_guest FUNCTION [ARG...]   for a suite that runs on the host: boots a guest and runs one of the

@@ -17,8 +17,7 @@ assert_copies() { # LABEL COMMAND...   which makes copy.img
 
 test_thin_lun_of_tgt_over_iser() {
 	local url=iser://$ROCE_A/$TGT_IQN/1
-	[[ ${LONG:-}${ALL:-} ]] ||
-		skip "in a shared guest Soft-RoCE resends packets, which count; run it alone with ALL=1"
+	only_on_request "it needs a guest of its own, or Soft-RoCE resends packets, which count"
 	fabric_up
 	make_thin_image lun.img "$LUN_BYTES" "$RUNS" $RUN_BYTES
 	tgt_up "$WORK/lun.img"

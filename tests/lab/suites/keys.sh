@@ -5,7 +5,8 @@
 
 # Sets $INVALIDATIONS to how many keys the target invalidated.
 check_strategy() { # TARGET STRATEGY
-	[[ $2 == region ]] || needs_a_quiet_host "connections that use windows are lost now and then"
+	[[ $2 == region ]] ||
+		only_on_request "on a busy host connections that use windows are lost now and then"
 	serve "$1" "$(scaled 16M 256M)"
 	attach --keys "$2"
 	assert_equal "$(path_status "$ROCE_A" key_strategy)" "$2"
