@@ -80,6 +80,10 @@ void connection_fail(struct connection *connection, const struct fault *fault)
 
 void connection_start_logout(struct connection *connection)
 {
+	if (connection_sends_only_login_and_text(connection)) {
+		connection_logged_out(connection);
+		return;
+	}
 	connection_enter(connection, CONNECTION_DRAINING, LOGOUT_TIMEOUT_MS);
 	connection_want_control(connection, CONTROL_LOGOUT);
 }

@@ -103,6 +103,14 @@ static inline uint64_t connection_now_ns(const struct connection *connection)
 	return connection->config.scheduler->now_ns;
 }
 
+/* Some targets cannot take any other PDU on a discovery session over iSER. */
+static inline bool connection_sends_only_login_and_text(const struct connection *connection)
+{
+	const struct iscsi_settings *settings = connection->config.settings;
+
+	return settings->transport == TRANSPORT_ISER && !*settings->target_name;
+}
+
 /* The upper half tells this use of @slot from earlier ones, so that a second answer is caught. */
 static inline uint32_t connection_new_tag(struct connection *connection, uint32_t slot)
 {

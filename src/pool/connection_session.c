@@ -210,7 +210,8 @@ static void receive_nop(struct connection *connection, const uint8_t *bhs)
 {
 	if (bhs_itt(bhs) != ISCSI_RESERVED_TAG) {
 		take_answer(connection, CONTROL_PING, bhs);
-	} else if (bhs_ttt(bhs) != ISCSI_RESERVED_TAG) {
+	} else if (bhs_ttt(bhs) != ISCSI_RESERVED_TAG &&
+		   !connection_sends_only_login_and_text(connection)) {
 		memcpy(connection->target_ping, bhs, ISCSI_BHS_BYTES);
 		connection->owes_ping_answer = true;
 	}

@@ -16,14 +16,20 @@ static void on_done(void *context, struct discovery_result result, const struct 
 		outcome = *fault;
 }
 
-static void start(void)
+static void start_over(enum transport transport)
 {
 	struct connection_config config = script_reset();
 
+	script.settings.transport = transport;
 	script.settings.target_name[0] = '\0';
 	cr_assert_eq(discovery_start(&config, on_done, NULL, &outcome), 0);
 	script_accept_login();
 	cr_assert_str_eq((const char *)script.sent_text, "SendTargets=All");
+}
+
+static void start(void)
+{
+	start_over(TRANSPORT_ISER);
 }
 
 static void finish(void)
@@ -41,9 +47,37 @@ static void send_part(const uint8_t *text, uint32_t bytes)
 static void send_last_part(const uint8_t *text, uint32_t bytes)
 {
 	script_answer(0x24800000, bhs_itt(script.sent), text, bytes);
+	cr_assert(is_done);
+}
+
+static void expect_only_login_and_text(void)
+{
+	cr_assert(is_done && script.state == SCRIPT_IDLE);
+	cr_assert_eq(script.sent_opcodes, 1U << 0x03 | 1U << 0x04);
+}
+
+Test(discovery, over_iser_it_ends_by_disconnecting)
+{
+	send_last_part(TEXT("TargetName=iqn.a\0"));
+	cr_assert(found.count == 1 && outcome.kind == FAULT_NONE);
+	expect_only_login_and_text();
+}
+
+Test(discovery, over_iser_neither_a_ping_nor_a_request_to_log_out_is_answered)
+{
+	script_deliver(HEADER(0x20800000, 0, 0, 0, ISCSI_RESERVED_TAG, 0x77), NULL, 0);
+	script_deliver(HEADER(0x32800000, 0, 0, 0, ISCSI_RESERVED_TAG, [9] = 0x01000000), NULL, 0);
+	cr_assert(strstr(outcome.text, "asked us to log out"));
+	expect_only_login_and_text();
+}
+
+Test(discovery_over_tcp, it_ends_with_a_logout, .fini = finish)
+{
+	start_over(TRANSPORT_TCP);
+	script_answer(0x24800000, bhs_itt(script.sent), TEXT("TargetName=iqn.a\0"));
 	cr_assert_eq(script.sent[0], 0x46, "tgt crashes on a logout that is not immediate");
 	script_answer(0x26800000, bhs_itt(script.sent), NULL, 0);
-	cr_assert(is_done);
+	cr_assert(is_done && found.count == 1);
 }
 
 static void expect_portal(size_t target, size_t index, const char *expected)

@@ -42,6 +42,7 @@ static void record(const uint8_t *bhs)
 	assert(script.state == SCRIPT_OPEN);
 	memcpy(script.sent, bhs, ISCSI_BHS_BYTES);
 	script.sent_count++;
+	script.sent_opcodes |= 1U << bhs_opcode(bhs);
 }
 
 static void send_control(struct datamover *datamover, const uint8_t bhs[ISCSI_BHS_BYTES],

@@ -26,6 +26,7 @@ struct scripted_target {
 	bool owes_enabled;
 	unsigned int opened;
 	unsigned int sent_count;
+	uint32_t sent_opcodes;	       /* a bit for each */
 	uint8_t sent[ISCSI_BHS_BYTES]; /* the last PDU */
 	uint8_t sent_text[ISCSI_SEGMENT_BYTES];
 };
