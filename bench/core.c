@@ -1,13 +1,13 @@
 /*
- * 4 KiB commands through volume, pool, iSCSI and iSER on one core, over a provider that completes
- * at once and moves no data. The time includes the model target's own share.
+ * 4 KiB commands through gate, queue, pool, iSCSI and iSER on one core, over a provider that
+ * completes at once and moves no data. The time includes the model target's own share.
  */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
-#include "tests/simulation/world.h"
+#include "tests/simulation/target.h"
 
 #define DEPTH 32
 #define REQUEST_BYTES 4096U
@@ -15,9 +15,7 @@
 #define WARM_UP_COMMANDS 10000
 #define COMMANDS 5000000
 
-static struct world world;
-static struct volume *volume;
-static bool is_open;
+static struct io_client client;
 static uint64_t to_submit;
 static uint64_t to_complete;
 static uint64_t allocations;
@@ -35,41 +33,40 @@ COUNTED(malloc, (size_t bytes), bytes)
 COUNTED(calloc, (size_t count, size_t bytes), count, bytes)
 COUNTED(realloc, (void *old, size_t bytes), old, bytes)
 
-static void submit(struct volume_request *request)
+static void submit(struct io_request *request)
 {
 	to_submit--;
-	request->offset =
-		(uint64_t)world_random(&world, DISK_BYTES / REQUEST_BYTES) * REQUEST_BYTES;
-	request->buffer = arena_get(volume_buffers(volume), REQUEST_BYTES, NULL);
-	volume_submit(volume, request);
+	request->offset = (uint64_t)world_random(DISK_BYTES / REQUEST_BYTES) * REQUEST_BYTES;
+	if (!io_prepare(&client, request, REQUEST_BYTES))
+		world_violation("a request had to wait for its buffer");
+	io_submit(&client, request);
 }
 
-static void on_done(struct volume_request *request)
+static void on_done(struct io_request *request)
 {
 	if (request->error)
-		world_violation(&world, "a request failed with %d", request->error);
-	arena_put(volume_buffers(volume), request->buffer, REQUEST_BYTES);
+		world_violation("a request failed with %d", request->error);
+	io_release(request);
 	to_complete--;
 	if (to_submit)
 		submit(request);
 }
 
-static void run(enum volume_op op, uint64_t commands)
+static void run(enum io_op op, uint64_t commands)
 {
-	static struct volume_request requests[DEPTH];
+	static struct io_request requests[DEPTH];
 
 	to_submit = to_complete = commands;
 	for (unsigned int i = 0; i < DEPTH; i++) {
-		requests[i] = (struct volume_request){ .op = op,
-						       .length = REQUEST_BYTES,
-						       .done = on_done };
+		requests[i] =
+			(struct io_request){ .op = op, .length = REQUEST_BYTES, .done = on_done };
 		submit(&requests[i]);
 	}
 	while (to_complete)
-		world_step(&world);
+		world_step();
 }
 
-static void measure(const char *name, enum volume_op op)
+static void measure(const char *name, enum io_op op)
 {
 	run(op, WARM_UP_COMMANDS);
 	allocations = 0;
@@ -84,45 +81,24 @@ static void measure(const char *name, enum volume_op op)
 	       COMMANDS / seconds / 1e6, allocations);
 }
 
-static void on_opened(void *owner, const struct fault *fault)
-{
-	if (fault)
-		world_violation(&world, "%s", fault->text);
-	is_open = true;
-}
-
-static void on_event(void *owner, enum volume_event_kind kind, const char *message)
-{
-	world_trace(&world, "%s", message);
-}
-
 int main(void)
 {
-	static _Alignas(ARENA_PAGE_BYTES) uint8_t memory[4 * MIB];
-	static struct volume_siblings siblings;
-	const struct pool_config pool = {
-		.connections = 1,
-		.depth = 112,
-		.ping_interval_ms = 5000,
-		.ping_timeout_ms = 2500,
-		.command_timeout_ms = 60000,
-		.memory = memory,
-		.memory_bytes = sizeof(memory),
-	};
-	struct volume_config config = { .siblings = &siblings,
-					.opened = on_opened,
-					.event = on_event };
+	struct volume *volume;
 	struct fault fault;
 
-	world_init(&world, 1);
+	world_init(1);
 	world.is_instant = true;
-	world.disks[0].blocks = DISK_BYTES / BLOCK_BYTES;
-	config.pool = world_new_pool(&world, pool, 1);
-	if (volume_new(&config, &volume, &fault))
-		world_violation(&world, "%s", fault.text);
-	while (!is_open)
-		world_step(&world);
-	measure("reads", VOLUME_READ);
-	measure("writes", VOLUME_WRITE);
+	processes_init();
+	pool_memory_bytes = 4 * MIB;
+	disks[0].blocks = DISK_BYTES / BLOCK_BYTES;
+
+	struct process *process = process_start(hosts, true);
+	struct volume_options options = process_options(process, 1);
+
+	if (volume_open(process->engine, &options, &(struct volume_hooks){ 0 }, &volume, &fault))
+		world_violation("%s", fault.text);
+	io_client_open(&client, volume_queues(volume)->io, SIZE_MAX);
+	measure("reads", IO_READ);
+	measure("writes", IO_WRITE);
 	return 0;
 }

@@ -4,7 +4,9 @@
 . "$(dirname "${BASH_SOURCE[0]}")/../tests/lib/suite.sh"
 
 WORKLOADS=(randread-4k-1 randread-4k-32 randwrite-4k-1 randwrite-4k-32 read-256k-16 write-256k-16)
-declare -A PLACE_OF PID_OF
+# A subject's device, file, socket or URL; its process; its load, if not fio; and a pattern for the
+# workloads that it is limited to.
+declare -A PLACE_OF PID_OF LOAD_OF WORKLOADS_OF
 # shellcheck disable=SC2034
 TARGET_IS_QUIET=1
 
@@ -15,22 +17,26 @@ in_place() {
 	KEPT_RESULTS=$(readlink -f "$2")
 	(run_one_test "$1") 3>&1
 	status=$?
-	keep_results
 	rm -rf --one-file-system "$WORK"
 	return $status
 }
 
+# Between rounds, so that no run waits for a disk, and so that a crash costs only one round.
 keep_results() {
-	cp -r "$RESULTS/." "$KEPT_RESULTS"
+	local files=("$RESULTS"/*)
+	[[ -e ${files[0]} ]] || return 0
+	cp "${files[@]}" "$KEPT_RESULTS"
+	rm "${files[@]}"
+	sync "${files[@]/#"$RESULTS"/$KEPT_RESULTS}" "$KEPT_RESULTS"{/notes.tsv,}
 }
 
 is_wanted() { # SUBJECT WORKLOAD
-	[[ "$1 $2" =~ $ONLY ]]
+	[[ "$1 $2" =~ $ONLY && $2 =~ ${WORKLOADS_OF[$1]:-.} ]]
 }
 
 wants_any_of() { # SUBJECT
 	local workload
-	for workload in "${WORKLOADS[@]}" dd-read dd-write; do
+	for workload in "${WORKLOADS[@]}" threads-write dd-read dd-write; do
 		! is_wanted "$1" "$workload" || return 0
 	done
 	return 1
@@ -60,11 +66,23 @@ start_daemon() { # SUBJECT
 
 # On the one path that the peers have, whatever others the target reports.
 attach_ours() { # SUBJECT URL OPTION...
+	wants_any_of "$1" || return 0
 	start_daemon "$1"
 	PLACE_OF[$1]=$(as_subject "$1" iser-attach "${@:2}" --name "bench-$1" --no-discover-paths) ||
 		return
 	PID_OF[$1]=$(< "$WORK/$1.run/daemon.pid")
 	defer as_subject "$1" iser-attach detach "bench-$1"
+}
+
+attach_vhost_user() { # SUBJECT URL OPTION...
+	attach_ours "$@" --vhost-user "$WORK/$1.sock"
+	LOAD_OF[$1]=vhost-user
+}
+
+# use_directly SUBJECT bench|iscsi-perf URL   an initiator with no device or file before it
+use_directly() {
+	PLACE_OF[$1]=$3 LOAD_OF[$1]=$2
+	[[ $2 == bench ]] || WORKLOADS_OF[$1]='^(randread-4k-32|read-256k-16)$'
 }
 
 # A scheduler only costs time on these devices.
@@ -95,22 +113,20 @@ rotated() { # ROUND SUBJECT...
 	echo "${subjects[@]:first}" "${subjects[@]:0:first}"
 }
 
-# fio_runs SUBJECT...   one fio for all, because under emulation it is slow to start
-fio_runs() {
-	local round workload subject jobs=$RESULTS/$1.fio
+# fio_round ROUND SUBJECT...   one fio for all, because under emulation it is slow to start
+fio_round() {
+	local workload subject jobs=$WORK/round.fio
 	printf '%s\n' '[global]' stonewall time_based "runtime=$RUN_SECONDS" norandommap \
 		allow_file_create=0 fallocate=none > "$jobs"
-	for ((round = 0; round < ROUNDS; round++)); do
-		for workload in "${WORKLOADS[@]}"; do
-			for subject in $(rotated $round "$@"); do
-				if [[ ${PLACE_OF[$subject]:-} ]] && is_wanted "$subject" "$workload"; then
-					fio_job "$subject" "$workload" $round
-				fi
-			done
+	for workload in "${WORKLOADS[@]}"; do
+		for subject in "${@:2}"; do
+			if [[ ! ${LOAD_OF[$subject]:-} ]] && is_wanted "$subject" "$workload"; then
+				fio_job "$subject" "$workload" "$1"
+			fi
 		done
 	done >> "$jobs"
 	grep -q '^rw=' "$jobs" || return 0
-	(cd "$RESULTS" && fio --thread --eta never --output-format json --output "$jobs.json" "$jobs")
+	(cd "$RESULTS" && fio --thread --eta never --output-format json --output "$1.fio.json" "$jobs")
 }
 
 # timed_run SUBJECT WORKLOAD ROUND COMMAND...   for a load that is not fio's
@@ -123,118 +139,64 @@ timed_run() {
 	if /usr/bin/time -o "$run.time" -f '%U %S %M' "${@:4}" > "$run.out"; then
 		echo "$started $EPOCHREALTIME" > "$run.span"
 	else
-		note "Failed: $1, $2" "its messages are above"
+		note "Failed: $1, $2" "in round $3"
 	fi
 	cat "${files[@]}" > "$run.postrun.txt"
 }
 
-# bare_runs OUR_URL PEER_URL BLOCK_BYTES   the initiators alone, with no device or file between
-bare_runs() {
-	local round workload pattern size depth subject order
+load_run() { # SUBJECT WORKLOAD ROUND
+	local pattern size depth flags place=${PLACE_OF[$1]}
+	IFS=- read -r pattern size depth <<< "$2"
+	flags=(--json --depth "$depth" --pattern "$pattern" --block-size "${size^^}" --time "${RUN_SECONDS}s")
+	[[ $pattern != *write ]] || flags+=(--destroy-data)
+	case ${LOAD_OF[$1]:-} in
+	bench) timed_run "$@" iser-attach bench "$place" "${flags[@]}" ;;
+	vhost-user) timed_run "$@" iser-attach bench --vhost-user "$place" "${flags[@]}" ;;
+	iscsi-perf)
+		# It prints its first average after a second.
+		flags=(-m "$depth" -b $((${size%k} * 1024 / ${BLOCK_BYTES:-512})) -t $((RUN_SECONDS + 1)))
+		[[ $pattern != rand* ]] || flags+=(-r)
+		timed_run "$@" iscsi-perf "${flags[@]}" "$place"
+		;;
+	esac
+}
+
+# rounds STEP SUBJECT...   calls STEP ROUND SUBJECT... for each round, with the subjects that exist
+rounds() {
+	local round subject present=() order
+	for subject in "${@:2}"; do
+		[[ ! ${PLACE_OF[$subject]:-} ]] || present+=("$subject")
+	done
+	((${#present[@]})) || return 0
 	for ((round = 0; round < ROUNDS; round++)); do
-		for workload in randread-4k-32 read-256k-16; do
-			IFS=- read -r pattern size depth <<< "$workload"
-			order=()
-			[[ $pattern != rand* ]] || order=(-r)
-			for subject in $(rotated $round bench iscsi-perf); do
-				if [[ $subject == bench ]]; then
-					timed_run bench $workload $round iser-attach bench "$1" --json --depth "$depth" \
-						--pattern "$pattern" --block-size "${size^^}" --time "${RUN_SECONDS}s"
-				else
-					timed_run iscsi-perf $workload $round iscsi-perf "${order[@]}" -m "$depth" \
-						-b $((${size%k} * 1024 / $3)) -t "$RUN_SECONDS" "$2"
-				fi
-			done
-		done
+		read -ra order <<< "$(rotated $round "${present[@]}")"
+		"$1" $round "${order[@]}"
+		keep_results
 	done
 }
 
-# copy_runs URL QEMU_OPTIONS   the whole LUN into a file in memory
-copy_runs() {
-	local round subject image=/dev/shm/bench-copy-$$.img
-	defer rm -f "$image"
-	for ((round = 0; round < ROUNDS; round++)); do
-		for subject in $(rotated $round copy qemu-img); do
-			rm -f "$image"
-			if [[ $subject == copy ]]; then
-				timed_run copy whole-lun $round iser-attach copy "$1" "$image"
-			else
-				timed_run qemu-img whole-lun $round \
-					qemu-img convert -m 16 -W --image-opts "$2" -O raw "$image"
-			fi
-		done
+every_workload() { # ROUND SUBJECT...
+	local workload subject
+	fio_round "$@"
+	for workload in "${WORKLOADS[@]}"; do
+		for subject in "${@:2}"; do load_run "$subject" "$workload" "$1"; done
 	done
 }
 
 # note KEY VALUE   a fact about this place, for the report
 note() {
-	printf '%s\t%s\n' "$1" "$2" >> "$RESULTS/notes.tsv"
+	printf '%s\t%s\n' "$1" "$2" >> "$KEPT_RESULTS/notes.tsv"
 }
 
 note_machine() {
+	note seconds "${RUN_SECONDS:-}"
 	note machine "$(sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo), $(nproc) CPUs, Linux $(uname -r)"
 }
 
-# note_system_calls SUBJECT WORKLOAD JQ_FILTER PERF_ARGUMENT...   the filter finds how many I/Os
-# the command did in the JSON that it prints. On Soft-RoCE a worker's only writes and ioctls post
-# sends and arm completion queues, which an adapter does without the kernel.
-note_system_calls() {
-	local counts=$WORK/calls.csv title="System calls for each I/O, $1, $2" ios
-	local events=raw_syscalls:sys_enter
-	is_wanted "$1" "$2" || return 0
-	[[ ! ${ON_SOFT_ROCE:-} ]] || events+=,syscalls:sys_enter_write,syscalls:sys_enter_ioctl
-	if ios=$(perf stat -x, -o "$counts" -e $events "${@:4}" | sed -n '/^{/,$p' | jq "$3"); then
-		note "$title" "$(awk -F, -v ios="$ios" '
-			/sys_enter,/ { all = $1 }
-			/sys_enter_/ { doorbells += $1 }
-			END {
-				printf "%.2f", all / ios
-				if (doorbells)
-					printf ", or %.2f without Soft-RoCE doorbells", (all - doorbells) / ios
-			}' "$counts")"
-	else
-		note "$title" "not measured: perf cannot count them here"
-	fi
-}
-
-write_lone_job() { # SUBJECT WORKLOAD SECONDS
-	printf '%s\n' '[global]' time_based "runtime=$3" norandommap > lone.fio
-	fio_job "$1" "$2" 0 | grep -v '^exec_' >> lone.fio
-}
-
-count_daemon_calls() { # SUBJECT WORKLOAD
+note_copying() { # SUBJECT
 	[[ ${PID_OF[$1]:-} ]] || return 0
-	write_lone_job "$1" "$2" $((3 * RUN_SECONDS))
-	note_system_calls "$1" "$2" '.jobs[0] | .read.total_ios + .write.total_ios' \
-		-p "${PID_OF[$1]}" -- fio --output-format json lone.fio
-}
-
-# Where the whole machine's busy time goes, once fio has had time to start.
-note_profile() { # SUBJECT WORKLOAD
-	local title="Busy time, $1, $2"
-	[[ ${PID_OF[$1]:-} ]] && is_wanted "$1" "$2" || return 0
-	write_lone_job "$1" "$2" $((3 + 3 * RUN_SECONDS))
-	if ! perf record --quiet --all-cpus --delay 3000 -e cpu-clock -F 499 -o profile.data \
-		-- fio --thread --eta never --output /dev/null lone.fio; then
-		note "$title" "not measured: perf cannot sample here"
-		return
-	fi
-	note "$title" "$(perf script -i profile.data -F pid,comm,ip | awk -v ours="${PID_OF[$1]}" '
-		$(NF - 1) == 0 { next }
-		{ busy++ }
-		$(NF - 1) == ours { if ($NF ~ /^ffff/) kernel++; else user++; next }
-		$1 == "fio" { load++; next }
-		{ rest++ }
-		END {
-			printf "our code and libraries %.0f%%, our system calls %.0f%%, fio %.0f%%, ",
-				100 * user / busy, 100 * kernel / busy, 100 * load / busy
-			printf "the target and kernel threads %.0f%%", 100 * rest / busy
-		}')"
-}
-
-count_bench_calls() { # URL
-	note_system_calls bench randread-4k-32 .requests \
-		-- iser-attach bench "$1" --json --time "${RUN_SECONDS}s"
+	note "Share of the payload that we copied, $1" "$(as_subject "$1" iser-attach stats "bench-$1" --json |
+		jq -r '"\(100 * .copied_bytes / (.read_bytes + .written_bytes) | round)%"')"
 }
 
 resident_kib() { # PID
@@ -245,10 +207,11 @@ cpu_ns() { # PID
 	cat "/proc/$1"/task/*/schedstat | awk '{ total += $1 } END { printf "%.0f", total }'
 }
 
-# What a daemon with one volume holds after all that I/O, and what it uses while idle.
+# What a daemon with one volume holds and uses, once it has settled after I/O.
 note_footprint() { # SUBJECT
 	local pid=${PID_OF[$1]:-} before
 	[[ $pid ]] || return 0
+	sleep 10
 	before=$(cpu_ns "$pid")
 	sleep 10
 	note "Idle CPU in 10 s, $1" "$((($(cpu_ns "$pid") - before) / 1000)) µs"

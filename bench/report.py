@@ -1,147 +1,216 @@
-"""Turns a benchmark's raw results into Markdown tables, and chart.svg beside them."""
+"""Turns raw results into report.md and chart.svg. usage: report.py RESULTS [SOURCE_TO_UPDATE]"""
 
+import re
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from chart import Group, draw
+from chart import draw
+from contests import CONTESTS, PARTS, UNLIKE, VHOST_AND_QEMU, WORKLOADS, Contest
 from samples import Sample, Samples, read_notes, read_samples
 
-PLACES = {
-    "lab": "Lab: LIO over Soft-RoCE, emulated",
-    "host": "Loopback",
-    "url": "Your target",
-    "costs": "Costs",
-    "boot": "Starting",
+DEEP = ("randread-4k-32", "randwrite-4k-32")
+COLUMNS = {
+    "4 KiB, depth 1": ("randread-4k-1", "randwrite-4k-1"),
+    "4 KiB, depth 32": DEEP,
+    "256 KiB, depth 16": ("read-256k-16", "write-256k-16"),
+    "8 threads writing": ("threads-write",),
+    "Whole LUN": ("dd-read", "dd-write"),
 }
-WORKLOADS = {
-    "randread-4k-1": "4 KiB random read, depth 1",
-    "randread-4k-32": "4 KiB random read, depth 32",
-    "randwrite-4k-1": "4 KiB random write, depth 1",
-    "randwrite-4k-32": "4 KiB random write, depth 32",
-    "read-256k-16": "256 KiB read, depth 16",
-    "write-256k-16": "256 KiB write, depth 16",
-    "dd-read": "dd bs=1M, reading",
-    "dd-write": "dd bs=1M, writing",
-    "whole-lun": "whole LUN to a file",
-}
+NOTES_ON_METHOD = ("machine", "seconds", "lun_mib", "stolen")
 
 
 @dataclass
-class Contest:
-    title: str
-    ours: str
-    peer: str
-    # The ratio to reach in each place, by how the workload's name ends.
-    goals: dict[str, dict[str, float]] = field(default_factory=dict)
-
-    def goal(self, place: str, workload: str) -> float | None:
-        goals = self.goals.get(place, {})
-        return next((goals[end] for end in goals if workload.endswith(end)), None)
+class Part:
+    samples: Samples
+    notes: dict[str, str]
 
 
-KERNEL_GOALS = {"lab": {"-1": 0.7, "-32": 1.0, "-16": 1.0}}
-CONTESTS = [
-    Contest(
-        "NBD device against qemu-nbd", "nbd", "qemu-nbd", {"lab": {"-1": 2, "-32": 2, "-16": 1.1}}
-    ),
-    Contest("ublk device against the kernel's initiator", "ublk", "kernel", KERNEL_GOALS),
-    Contest("NBD device against the kernel's initiator", "nbd", "kernel"),
-    Contest(
-        "NBD socket against qemu-nbd", "socket", "qemu-socket", {"host": {"-32": 3, "-16": 2}}
-    ),
-    Contest(
-        "FUSE file against qemu-storage-daemon",
-        "fuse",
-        "qemu-fuse",
-        {"host": {"-32": 3, "dd-read": 3, "dd-write": 3}},
-    ),
-    Contest(
-        "iser-attach bench against iscsi-perf",
-        "bench",
-        "iscsi-perf",
-        {"lab": {"-32": 1.2}, "host": {"-32": 1, "-16": 1}},
-    ),
-    Contest("copy against qemu-img convert", "copy", "qemu-img", {"host": {"whole-lun": 1.3}}),
-]
-COLUMNS = ["Ours", "Peer", "Ratio", "Goal", "p99 µs", "Machine µs", "Process µs"]
+Results = dict[str, Part]
 
 
-def middle(values: Iterable[float | None]) -> str:
-    known = [value for value in values if value is not None]
-    if not known:
+def table(heads: list[str], text_columns: int, rows: Iterable[list[str]]) -> str:
+    rules = ["---"] * text_columns + ["--:"] * (len(heads) - text_columns)
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in [heads, rules, *rows])
+
+
+def sides(results: Results, contest: Contest, workload: str) -> list[list[Sample]]:
+    samples = results[contest.part].samples if contest.part in results else {}
+    return [samples.get((subject, workload), []) for subject in (contest.ours, contest.peer)]
+
+
+def middle(runs: list[Sample], figure: str) -> float | None:
+    known = [getattr(run, figure) for run in runs if getattr(run, figure) is not None]
+    return median(known) if known else None
+
+
+def ratio(results: Results, contest: Contest, workload: str, figure: str = "rate") -> float | None:
+    ours, peer = (middle(runs, figure) for runs in sides(results, contest, workload))
+    return ours / peer if ours and peer else None
+
+
+def ratios(
+    results: Results, contest: Contest, workloads: tuple[str, ...], figure: str = "rate"
+) -> str:
+    found = [ratio(results, contest, workload, figure) for workload in workloads]
+    return " / ".join(f"{each:.2f}" if each else "–" for each in found) if any(found) else ""
+
+
+def was_run(results: Results, contest: Contest) -> bool:
+    return any(sides(results, contest, workload)[0] for workload in WORKLOADS)
+
+
+def summary_table(results: Results, contests: list[Contest]) -> str:
+    rows = []
+    for contest in contests:
+        cells = [ratios(results, contest, workloads) for workloads in COLUMNS.values()]
+        cells[-1] = cells[-1] or ratios(results, contest, ("whole-lun",))
+        if any(cells):
+            rows.append([contest.where, contest.title, *cells])
+        if contest == VHOST_AND_QEMU and any(cells):
+            cpu = [ratios(results, contest, each, "process_us") for each in COLUMNS.values()]
+            rows.append(["", "The same: the server's CPU time for each I/O (less is better)", *cpu])
+    return table(["Where", "Ours : the peer", *COLUMNS], 2, rows) if rows else ""
+
+
+def summary(results: Results) -> list[str]:
+    alike = summary_table(results, [each for each in CONTESTS if each.where != UNLIKE])
+    unlike = summary_table(results, [each for each in CONTESTS if each.where == UNLIKE])
+    blocks = []
+    if alike:
+        caption = "Speed as a multiple of the peer's, read / write."
+        blocks += ["### On the same target", caption, alike]
+    if unlike:
+        blocks += [
+            "### On different targets",
+            "These set our initiator, iWARP and target together against libiscsi and tgtd.",
+            unlike,
+        ]
+    return blocks
+
+
+def number(value: float | None) -> str:
+    if value is None:
         return "–"
-    return f"{median(known):,.0f}" if median(known) >= 10 else f"{median(known):.1f}"
-
-
-def rate_of(runs: list[Sample]) -> float:
-    return median(run.rate for run in runs)
+    return f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
 
 
 def describe_rate(runs: list[Sample]) -> str:
     if not runs:
         return "–"
     rates = [run.rate for run in runs]
-    return f"{rate_of(runs):,.0f} ±{(max(rates) - min(rates)) / 2 / rate_of(runs):.0%}"
+    return f"{median(rates):,.0f} ±{(max(rates) - min(rates)) / 2 / median(rates):.0%}"
 
 
-def row(cells: Iterable[str]) -> str:
-    return "| " + " | ".join(cells) + " |"
-
-
-def describe_workload(ours: list[Sample], peer: list[Sample], goal: float | None) -> list[str]:
-    cells = [describe_rate(ours), describe_rate(peer), "–", ""]
-    if peer:
-        ratio = round(rate_of(ours) / rate_of(peer), 2)
-        cells[2] = f"**{ratio:.2f}**"
-        if goal:
-            cells[3] = f"{goal:.1f}" + ("" if ratio >= goal else ", missed")
-    for figure in ("p99_us", "machine_us", "process_us"):
-        sides = (middle(getattr(run, figure) for run in runs) for runs in (ours, peer))
-        cells.append(" / ".join(sides))
-    return cells
-
-
-def print_contest(place: str, contest: Contest, samples: Samples) -> Group:
-    bars = []
-    print(f"**{contest.title}**\n")
-    print(row(["Workload", *COLUMNS]), row(["---"] + ["--:"] * len(COLUMNS)), sep="\n")
+def contest_table(results: Results, contest: Contest) -> str:
+    rows = []
     for workload, label in WORKLOADS.items():
-        ours = samples.get((contest.ours, workload))
-        peer = samples.get((contest.peer, workload), [])
-        if ours:
-            print(row([label, *describe_workload(ours, peer, contest.goal(place, workload))]))
-        if ours and peer and (contest.goal(place, workload) or place == "url"):
-            bars.append((label, rate_of(ours) / rate_of(peer)))
-    print()
-    return f"{contest.title} ({PLACES[place].partition(':')[0].lower()})", bars
+        both = sides(results, contest, workload)
+        has_peer = any(sides(results, contest, each)[1] for each in WORKLOADS)
+        if both[0] and (both[1] or not has_peer):
+            costs = [
+                " / ".join(number(middle(runs, figure)) for runs in both)
+                for figure in ("p99_us", "machine_us", "process_us")
+            ]
+            times = ratios(results, contest, (workload,))
+            rows.append([label, *map(describe_rate, both), times, *costs])
+    heads = ["Ours", "Peer", "Ratio", "p99 µs", "Machine µs", "Process µs"]
+    return table([f"{contest.title} ({contest.where})", *heads], 1, rows)
 
 
-def print_place(place: Path) -> list[Group]:
-    samples, notes = read_samples(place), read_notes(place)
-    subjects = {subject for subject, _ in samples}
-    print(f"### {PLACES[place.name]}\n\n{notes.pop('machine', '')}\n")
-    groups = [print_contest(place.name, each, samples) for each in CONTESTS if each.ours in subjects]
-    notes.pop("lun_mib", None)
-    for subject in ("copy", "qemu-img"):
-        if subject in subjects:
-            peak = middle(run.peak_mib for run in samples[subject, "whole-lun"])
-            notes[f"Peak memory, {subject}"] = f"{peak} MiB"
-    if notes:
-        print(row(["Also measured", ""]), row(["---", "---"]), sep="\n")
-        print(*map(row, notes.items()), "", sep="\n")
-    return [group for group in groups if group[1]]
+def describe_method(part: Part) -> str:
+    text = f"{part.notes.get('machine', 'An unknown machine')}."
+    if part.samples:
+        rounds = min(map(len, part.samples.values()))
+        text += f" Medians of {rounds} rounds of {part.notes['seconds']} s."
+    if "stolen" not in part.notes:
+        return f"{text} **This part did not finish.**"
+    return f"{text} CPU time lost to other virtual machines: {part.notes['stolen']}."
 
 
-def main(results: Path) -> None:
+def details(results: Results, name: str) -> list[str]:
+    part = results[name]
+    blocks = [f"### {PARTS[name]}", describe_method(part)]
+    for contest in CONTESTS:
+        if contest.part == name and was_run(results, contest):
+            blocks.append(contest_table(results, contest))
+    notes = [[key, value] for key, value in part.notes.items() if key not in NOTES_ON_METHOD]
+    for (subject, workload), runs in part.samples.items():
+        if workload == "whole-lun":
+            notes.append([f"Peak memory, {subject}", f"{number(middle(runs, 'peak_mib'))} MiB"])
+    return blocks + ([table(["Measured", ""], 2, notes)] if notes else [])
+
+
+def headline(results: Results) -> str:
+    rows = [
+        [contest.where, contest.title, ratios(results, contest, DEEP)]
+        for contest in CONTESTS
+        if contest.is_headline and was_run(results, contest)
+    ]
+    return table(["Where", "Ours : the peer", "Read / write"], 2, rows)
+
+
+def chart(results: Results) -> str:
     groups = []
-    for name in PLACES:
-        if (results / name).is_dir():
-            groups += print_place(results / name)
-    (results / "chart.svg").write_text(draw(groups))
+    for contest in CONTESTS:
+        found = [(WORKLOADS[each], ratio(results, contest, each)) for each in DEEP]
+        bars = [(label, times) for label, times in found if times]
+        if contest.is_headline and bars:
+            groups.append((f"{contest.title} ({contest.where})", bars))
+    return draw(groups)
+
+
+def replace_figures(page: Path, figures: str) -> None:
+    between = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
+    text, count = between.subn(lambda _: f"{figures}\n", page.read_text())
+    if count != 1:
+        raise SystemExit(f"{page} has lost the comments that mark its figures; put them back")
+    page.write_text(text)
+
+
+def is_whole(results: Results, name: str) -> bool:
+    notes = results[name].notes if name in results else {}
+    contests = [contest for contest in CONTESTS if contest.part == name]
+    return (
+        "stolen" in notes
+        and not any(key.startswith("Failed") for key in notes)
+        and all(any(ratio(results, each, load) for load in WORKLOADS) for each in contests)
+    )
+
+
+def render(results: Results) -> str:
+    blocks = summary(results) + [block for name in results for block in details(results, name)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def update_docs(results: Results, source: Path) -> None:
+    names = [name for name in PARTS if name != "url"]
+    missing = [name for name in names if not is_whole(results, name)]
+    if missing:
+        raise SystemExit(f"The docs are unchanged. First: bench/run {' '.join(missing)}")
+    results = {name: results[name] for name in names}
+    replace_figures(source / "docs/reference/performance.md", render(results))
+    replace_figures(source / "README.md", headline(results) + "\n")
+    (source / "docs/reference/performance.svg").write_text(chart(results))
+
+
+def main(directory: Path, source: Path | None = None) -> None:
+    results = {
+        name: Part(read_samples(directory / name), read_notes(directory / name))
+        for name in PARTS
+        if (directory / name).is_dir()
+    }
+    if not results:
+        raise SystemExit(f"{directory} has no results; name a part for bench/run to measure")
+    report = render(results)
+    print(report)
+    (directory / "report.md").write_text(report)
+    (directory / "chart.svg").write_text(chart(results))
+    if source:
+        update_docs(results, source)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))

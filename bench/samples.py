@@ -1,4 +1,4 @@
-"""Reads the raw results that measure.sh leaves in a place's directory."""
+"""Reads the raw results that measure.sh leaves in a part's directory."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 TICK_US = 1e6 / os.sysconf("SC_CLK_TCK")
 
@@ -49,33 +50,45 @@ def cpu_for_each(run: Path, ios: float) -> tuple[float, float | None]:
     return machine, (process_after - process_before) * TICK_US / ios
 
 
+def parse_json(text: str) -> Any:
+    """fio puts its remarks ahead of the JSON."""
+    return json.loads(text[text.index("\n{") if text[0] != "{" else 0 :])
+
+
+def read_job(job: Any) -> tuple[float, float, float]:
+    """A fio job's rate, count of I/Os and 99th percentile."""
+    side = job["read"] if job["read"]["total_ios"] else job["write"]
+    if job["error"] or not side["total_ios"]:
+        raise SystemExit(f"fio's job {job['jobname']} failed")
+    return side["iops"], side["total_ios"], side["clat_ns"]["percentile"]["99.000000"] / 1000
+
+
 def read_fio(path: Path) -> dict[str, Sample]:
-    text = path.read_text()
     samples = {}
-    # fio puts its remarks ahead of the JSON.
-    for job in json.loads(text[text.index("\n{") if text[0] != "{" else 0 :])["jobs"]:
-        side = max(job["read"], job["write"], key=lambda each: each["total_ios"])
-        if job["error"] or not side["total_ios"]:
-            raise SystemExit(f"{job['jobname']} failed; see {path}")
-        p99_us = side["clat_ns"]["percentile"]["99.000000"] / 1000
-        cpu = cpu_for_each(path.parent / job["jobname"], side["total_ios"])
-        samples[job["jobname"]] = Sample(side["iops"], p99_us, *cpu)
+    for job in parse_json(path.read_text())["jobs"]:
+        rate, ios, p99_us = read_job(job)
+        cpu = cpu_for_each(path.parent / job["jobname"], ios)
+        samples[job["jobname"]] = Sample(rate, p99_us, *cpu)
     return samples
+
+
+def read_output(output: str, seconds: float, lun_mib: int) -> tuple[float, float, float | None]:
+    """The same of fio, iser-attach bench, iscsi-perf, or a transfer that prints nothing."""
+    if '"jobs"' in output:
+        return read_job(parse_json(output)["jobs"][0])
+    if output.startswith("{"):
+        result = json.loads(output)
+        return result["iops"], result["requests"], result["latency_us"]["p99"]
+    if "will run for" in output:
+        rate = int(re.findall(r"iops average (\d+)", output)[-1])
+        return rate, rate * int(re.findall(r"will run for (\d+) seconds", output)[0]), None
+    return lun_mib / seconds, lun_mib, None
 
 
 def read_timed(run: Path, lun_mib: int) -> Sample:
     started, ended = map(float, Path(f"{run}.span").read_text().split())
     user, system, peak_kib = map(float, Path(f"{run}.time").read_text().split())
-    output = Path(f"{run}.out").read_text()
-    p99_us = None
-    if run.name.startswith("bench."):
-        result = json.loads(output)
-        rate, ios, p99_us = result["iops"], result["requests"], result["latency_us"]["p99"]
-    elif run.name.startswith("iscsi-perf."):
-        rate = int(re.findall(r"iops average (\d+)", output)[-1])
-        ios = rate * int(re.findall(r"will run for (\d+) seconds", output)[0])
-    else:
-        rate, ios = lun_mib / (ended - started), lun_mib
+    rate, ios, p99_us = read_output(Path(f"{run}.out").read_text(), ended - started, lun_mib)
     machine_us, process_us = cpu_for_each(run, ios)
     if process_us is not None:
         return Sample(rate, p99_us, machine_us, process_us)

@@ -1,6 +1,7 @@
 /*
  * Takes messages from /dev/fuse, with their payload landing in registered memory. Reads and writes
  * are answered from here, because libfuse allocates and locks for each message that it handles.
+ * So is opening, which needs a flag that libfuse has only from 3.14.1.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -8,18 +9,18 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/kernel_abi.h"
 #include "base/log.h"
+#include "channel_sizes.h"
 #include "lun_file.h"
 
-#define TRANSFER_MAX_BYTES MIB /* the kernel's own limit */
-#define READ_AHEAD_MAX_BYTES (4 * MIB)
 #define MESSAGES_PER_TURN 32
-#define DRAIN_LIMIT_MS 1000
 
 /* Headers stay out of registered memory, where a target might reach them. */
 struct message {
 	struct fuse_in_header header;
 	union {
+		struct fuse_open_in open;
 		struct fuse_read_in read;
 		struct fuse_write_in write;
 	};
@@ -33,13 +34,15 @@ static struct loop *file_loop(const struct lun_file *file)
 	return worker_loop(file->worker);
 }
 
+static bool can_receive(const struct lun_file *file)
+{
+	return !list_is_empty(&file->spare_requests) && !io_is_waiting(&file->client);
+}
+
 static void update_watch(struct lun_file *file)
 {
-	bool can_receive =
-		!list_is_empty(&file->spare_requests) && !list_is_linked(&file->slot_waiter.node);
-
 	if (file->watched)
-		loop_watch_set(file_loop(file), &file->watch, can_receive ? EPOLLIN : 0);
+		loop_watch_set(file_loop(file), &file->watch, can_receive(file) ? EPOLLIN : 0);
 }
 
 static void stop_receiving(struct lun_file *file)
@@ -47,19 +50,6 @@ static void stop_receiving(struct lun_file *file)
 	if (file->watched)
 		loop_watch_remove(file_loop(file), &file->watch);
 	file->watched = false;
-	arena_cancel(&file->slot_waiter);
-}
-
-/* The stopping thread frees @file, but only after one more call on the worker. */
-static void finish_if_drained(struct lun_file *file)
-{
-	struct worker_job *job = file->draining;
-
-	if (!job || file->requests_in_use || file->read_ahead.in_flight)
-		return;
-	timer_stop(&file->drain_limit);
-	file->draining = NULL;
-	worker_job_finish(job);
 }
 
 struct file_request *file_request_get(struct lun_file *file)
@@ -68,7 +58,6 @@ struct file_request *file_request_get(struct lun_file *file)
 		container_of(list_pop(&file->spare_requests), struct file_request, node);
 
 	*request = (struct file_request){ .file = file };
-	file->requests_in_use++;
 	return request;
 }
 
@@ -76,12 +65,9 @@ void file_request_put(struct file_request *request)
 {
 	struct lun_file *file = request->file;
 
-	if (request->buffer_bytes)
-		arena_put(volume_buffers(file->volume), request->io.buffer, request->buffer_bytes);
+	io_release(&request->io);
 	list_insert_after(&file->spare_requests, &request->node);
-	file->requests_in_use--;
 	update_watch(file);
-	finish_if_drained(file);
 }
 
 int file_request_errno(const struct file_request *request)
@@ -91,7 +77,8 @@ int file_request_errno(const struct file_request *request)
 	return error == 0 || error == ENOSPC || error == EROFS ? error : EIO;
 }
 
-static void reply(struct lun_file *file, uint64_t unique, int error, const struct iovec *parts,
+/* Returns false if the kernel did not take it. */
+static bool reply(struct lun_file *file, uint64_t unique, int error, const struct iovec *parts,
 		  size_t count)
 {
 	struct fuse_out_header header = { .len = sizeof(header),
@@ -104,10 +91,12 @@ static void reply(struct lun_file *file, uint64_t unique, int error, const struc
 		vector[1 + i] = parts[i];
 		header.len += (uint32_t)parts[i].iov_len;
 	}
-	/* ENOENT and ENODEV mean that the request, or the whole mount, has been aborted. */
-	if (writev(file->watch.fd, vector, (int)count + 1) < 0 && errno != ENOENT &&
-	    errno != ENODEV)
+	if (writev(file->watch.fd, vector, (int)count + 1) >= 0)
+		return true;
+	/* These mean that the request, or the whole mount, has been aborted. */
+	if (errno != ENOENT && errno != ENODEV)
 		log_error(file->name, "the kernel refused a FUSE reply: %s", strerror(errno));
+	return false;
 }
 
 static void finish(struct file_request *request, const struct iovec *parts, size_t count)
@@ -118,7 +107,7 @@ static void finish(struct file_request *request, const struct iovec *parts, size
 	file_request_put(request);
 }
 
-static void read_done(struct volume_request *io)
+static void read_done(struct io_request *io)
 {
 	struct file_request *request = container_of(io, struct file_request, io);
 	struct iovec data = { (uint8_t *)io->buffer + (request->wanted.offset - io->offset),
@@ -127,7 +116,7 @@ static void read_done(struct volume_request *io)
 	finish(request, &data, 1);
 }
 
-static void write_done(struct volume_request *io)
+static void write_done(struct io_request *io)
 {
 	struct fuse_write_out written = { .size = (uint32_t)io->length };
 
@@ -145,43 +134,37 @@ static void read_from_volume(struct read_ahead_reader *reader)
 {
 	struct file_request *request = container_of(reader, struct file_request, wanted);
 
-	volume_submit(request->file->volume, &request->io);
+	io_submit(&request->file->client, &request->io);
 }
 
-/* The request keeps the first @length bytes of @slot, and the arena gets the rest back. */
-static struct file_request *adopt_slot(struct lun_file *file, const struct message *message,
-				       uint8_t *slot, uint64_t length)
+static void set_range(struct file_request *request, enum io_op op, uint64_t offset, uint64_t length)
 {
-	struct file_request *request = file_request_get(file);
-	size_t kept = roundup(length, ARENA_PAGE_BYTES);
-
-	if (kept < file->slot_bytes)
-		arena_put(volume_buffers(file->volume), slot + kept, file->slot_bytes - kept);
-	request->unique = message->header.unique;
-	request->buffer_bytes = kept;
-	request->io.buffer = slot;
+	request->io.op = op;
+	request->io.offset = offset;
 	request->io.length = length;
-	return request;
+	io_keep(&request->io, length);
 }
 
-/* Like each handler below, returns true if it has taken @slot. */
-static bool start_read(struct lun_file *file, const struct message *message, uint8_t *slot)
+static void answer_at_once(struct file_request *request, int error)
 {
-	const struct volume_info *info = volume_info(file->volume);
+	reply(request->file, request->unique, error, NULL, 0);
+	file_request_put(request);
+}
+
+static void start_read(struct file_request *request, const struct message *message)
+{
+	struct lun_file *file = request->file;
+	const struct volume_info *info = io_info(file->queue);
 	const struct fuse_read_in *read = &message->read;
 	uint64_t start = read->offset - read->offset % info->block_size;
-	struct file_request *request;
 	uint64_t end;
 
 	if (read->offset >= info->size_bytes || !read->size || read->size > file->transfer_bytes) {
-		reply(file, message->header.unique, read->size > file->transfer_bytes ? EIO : 0,
-		      NULL, 0);
-		return false;
+		answer_at_once(request, read->size > file->transfer_bytes ? EIO : 0);
+		return;
 	}
 	end = MIN(read->offset + read->size, info->size_bytes);
-	request = adopt_slot(file, message, slot, roundup(end, info->block_size) - start);
-	request->io.op = VOLUME_READ;
-	request->io.offset = start;
+	set_range(request, IO_READ, start, roundup(end, info->block_size) - start);
 	request->io.done = read_done;
 	request->wanted.offset = read->offset;
 	request->wanted.length = end - read->offset;
@@ -192,60 +175,79 @@ static bool start_read(struct lun_file *file, const struct message *message, uin
 		read_from_volume(&request->wanted);
 	else
 		read_ahead_read(&file->read_ahead, &request->wanted);
-	return true;
 }
 
-static bool start_write(struct lun_file *file, const struct message *message, uint8_t *slot,
+static void start_write(struct file_request *request, const struct message *message,
 			size_t payload_bytes)
 {
-	uint64_t size_bytes = volume_info(file->volume)->size_bytes;
+	struct lun_file *file = request->file;
+	uint64_t size_bytes = io_info(file->queue)->size_bytes;
 	const struct fuse_write_in *write = &message->write;
-	struct file_request *request;
 
 	if (write->offset >= size_bytes || !write->size || write->size != payload_bytes) {
-		reply(file, message->header.unique, write->offset >= size_bytes ? ENOSPC : EIO,
-		      NULL, 0);
-		return false;
+		answer_at_once(request, write->offset >= size_bytes ? ENOSPC : EIO);
+		return;
 	}
 	/* As on a block device, a write across the end is short, and the next one fails. */
-	request = adopt_slot(file, message, slot, MIN(write->size, size_bytes - write->offset));
-	request->io.op = VOLUME_WRITE;
-	request->io.offset = write->offset;
+	set_range(request, IO_WRITE, write->offset, MIN(write->size, size_bytes - write->offset));
 	/* The kernel sends no fsync after a direct write to a file opened with O_SYNC. */
-	request->io.flags = write->flags & O_DSYNC ? VOLUME_FUA : 0;
+	request->io.flags = write->flags & O_DSYNC ? IO_FUA : 0;
 	request->io.done = write_done;
-	volume_submit(file->volume, &request->io);
-	return true;
+	io_submit(&file->client, &request->io);
 }
 
-static void pass_to_libfuse(struct lun_file *file, struct message *message, const uint8_t *slot,
+/* Writes may come side by side, since the volume orders those that share a block. */
+static void open_file(struct file_request *request, const struct message *message)
+{
+	struct fuse_open_out opened = { .open_flags = FOPEN_DIRECT_IO |
+						      LINUX_FOPEN_PARALLEL_DIRECT_WRITES };
+	struct lun_file *file = request->file;
+
+	if (file->is_locked_out) {
+		answer_at_once(request, EBUSY);
+		return;
+	}
+	if ((message->open.flags & O_ACCMODE) != O_RDONLY && io_info(file->queue)->read_only) {
+		answer_at_once(request, EROFS);
+		return;
+	}
+	read_ahead_drop(&file->read_ahead);
+	opened.fh = file_times_open(&file->times, (pid_t)message->header.pid, wall_clock_ns());
+	if (!reply(file, request->unique, 0, &(struct iovec){ &opened, sizeof(opened) }, 1))
+		file_times_close(&file->times, opened.fh, wall_clock_ns());
+	file_request_put(request);
+}
+
+static void pass_to_libfuse(struct file_request *request, struct message *message,
 			    size_t payload_bytes)
 {
 	struct fuse_buf buffer = { .mem = message, .size = message->header.len };
+	struct lun_file *file = request->file;
 
 	if (payload_bytes > sizeof(message->rest)) {
-		reply(file, message->header.unique, ENOSYS, NULL, 0);
+		answer_at_once(request, ENOSYS);
 		return;
 	}
-	memcpy(message->rest, slot, payload_bytes);
+	memcpy(message->rest, request->io.buffer, payload_bytes);
+	file_request_put(request);
 	fuse_session_process_buf(file->session, &buffer);
 }
 
-static bool handle(struct lun_file *file, struct message *message, uint8_t *slot, size_t length)
+static void handle(struct file_request *request, struct message *message, size_t length)
 {
 	size_t payload_bytes = length - MIN(length, MESSAGE_HEAD_BYTES);
 
-	switch (message->header.opcode) {
-	case FUSE_READ:
-		return start_read(file, message, slot);
-	case FUSE_WRITE:
-		return start_write(file, message, slot, payload_bytes);
-	case FUSE_INTERRUPT: /* as on any disk, a signal does not cut I/O short */
-		return false;
-	default:
-		pass_to_libfuse(file, message, slot, payload_bytes);
-		return false;
-	}
+	request->unique = message->header.unique;
+	if (message->header.opcode == FUSE_READ)
+		start_read(request, message);
+	else if (message->header.opcode == FUSE_WRITE)
+		start_write(request, message, payload_bytes);
+	else if (message->header.opcode == FUSE_OPEN)
+		open_file(request, message);
+	else if (message->header.opcode == FUSE_INTERRUPT)
+		file_request_put(request); /* as on any disk, a signal does not cut I/O short */
+	else
+		pass_to_libfuse(request, message, payload_bytes);
 }
 
 static void lose_mount(struct lun_file *file)
@@ -255,25 +257,30 @@ static void lose_mount(struct lun_file *file)
 	stop_receiving(file);
 }
 
-/* Takes over @slot. Returns false if no message was waiting. */
-static bool receive(struct lun_file *file, uint8_t *slot)
+/* Into the buffer that @request has. Returns false if no message was waiting. */
+static bool receive(struct file_request *request)
 {
+	struct lun_file *file = request->file;
 	struct message message;
-	struct iovec parts[] = { { &message, MESSAGE_HEAD_BYTES }, { slot, file->transfer_bytes } };
-	ssize_t length = readv(file->watch.fd, parts, ARRAY_LENGTH(parts));
+	struct iovec parts[] = { { &message, MESSAGE_HEAD_BYTES },
+				 { request->io.buffer, file->transfer_bytes } };
+	ssize_t length = file->watched ? readv(file->watch.fd, parts, ARRAY_LENGTH(parts)) : 0;
 
 	if (length < 0 && errno != EAGAIN && errno != EINTR && errno != ENOENT)
 		lose_mount(file);
-	if (length <= 0 || !handle(file, &message, slot, (size_t)length))
-		arena_put(volume_buffers(file->volume), slot, file->slot_bytes);
+	if (length > 0)
+		handle(request, &message, (size_t)length);
+	else
+		file_request_put(request);
 	return length > 0;
 }
 
-static void slot_granted(struct arena_waiter *waiter, void *slot)
+static void buffer_ready(struct io_request *io)
 {
-	struct lun_file *file = container_of(waiter, struct lun_file, slot_waiter);
+	struct file_request *request = container_of(io, struct file_request, io);
+	struct lun_file *file = request->file;
 
-	receive(file, slot);
+	receive(request);
 	update_watch(file);
 }
 
@@ -285,30 +292,26 @@ static void device_ready(struct loop_watch *watch, uint32_t events)
 		lose_mount(file);
 		return;
 	}
-	for (int i = 0; i < MESSAGES_PER_TURN && !list_is_empty(&file->spare_requests) &&
-			!list_is_linked(&file->slot_waiter.node);
-	     i++) {
-		void *slot = arena_get(volume_buffers(file->volume), file->slot_bytes,
-				       &file->slot_waiter);
+	for (int i = 0; i < MESSAGES_PER_TURN && can_receive(file); i++) {
+		struct file_request *request = file_request_get(file);
 
-		/* What was read ahead may be in the way, and only a new message would consume it.
-		 */
-		if (!slot)
+		request->io.ready = buffer_ready;
+		/* Read-ahead may hold the buffers, and only a new message would consume it. */
+		if (!io_prepare(&file->client, &request->io, file->message_bytes))
 			read_ahead_drop(&file->read_ahead);
-		if (!slot || !receive(file, slot))
+		else if (!receive(request))
 			break;
 	}
 	update_watch(file);
 }
 
-static void read_ahead_idle(struct read_ahead *ahead)
+static void on_drained(struct io_client *client)
 {
-	finish_if_drained(container_of(ahead, struct lun_file, read_ahead));
-}
+	struct lun_file *file = container_of(client, struct lun_file, client);
 
-static void drain_expired(struct timer *timer)
-{
-	volume_abandon(container_of(timer, struct lun_file, drain_limit)->volume);
+	read_ahead_fini(&file->read_ahead);
+	io_client_close(client);
+	worker_job_finish(file->draining);
 }
 
 void channel_drain(struct lun_file *file, struct worker_job *job)
@@ -316,41 +319,31 @@ void channel_drain(struct lun_file *file, struct worker_job *job)
 	stop_receiving(file);
 	read_ahead_drop(&file->read_ahead);
 	file->draining = job;
-	file->drain_limit.expired = drain_expired;
-	timer_start(loop_scheduler(file_loop(file)), &file->drain_limit, DRAIN_LIMIT_MS);
-	finish_if_drained(file);
-}
-
-static void choose_sizes(struct lun_file *file)
-{
-	const struct volume_info *info = volume_info(file->volume);
-	size_t share = volume_buffers(file->volume)->limit_bytes;
-	/* A read that is rounded out to blocks grows by one of them. */
-	size_t margin = MAX(info->block_size, ARENA_PAGE_BYTES);
-	/* With little locked memory, smaller requests leave room for several, and to read ahead. */
-	size_t transfer = MIN(info->max_request_bytes - margin, MAX(share / 8, 64 * KIB));
-
-	transfer = MIN(transfer, TRANSFER_MAX_BYTES);
-	transfer -= transfer % MAX(margin, (size_t)getpagesize());
-	file->transfer_bytes = (uint32_t)transfer;
-	file->slot_bytes = transfer + margin;
-	read_ahead_init(&file->read_ahead, file->volume, loop_scheduler(file_loop(file)),
-			MIN(share / 2, READ_AHEAD_MAX_BYTES));
-	file->read_ahead.idle = read_ahead_idle;
+	io_drain(&file->client, IO_DRAIN_GRACE_MS, on_drained);
 }
 
 int channel_start(struct lun_file *file)
 {
-	int error;
+	struct channel_sizes sizes = channel_sizes_choose(
+		io_info(file->queue), io_memory_bytes(file->queue), (size_t)getpagesize());
 
-	choose_sizes(file);
+	if (!sizes.transfer_bytes)
+		return -ENOBUFS;
+	file->transfer_bytes = sizes.transfer_bytes;
+	file->message_bytes = sizes.message_bytes;
+	file->watch.fd = fuse_session_fd(file->session);
+	file->watch.ready = device_ready;
+
+	int error = loop_watch_add(file_loop(file), &file->watch, EPOLLIN);
+
+	if (error)
+		return error;
+	file->watched = true;
+	io_client_open(&file->client, file->queue, SIZE_MAX);
+	read_ahead_init(&file->read_ahead, &file->client, loop_scheduler(file_loop(file)),
+			sizes.read_ahead_bytes);
 	list_init(&file->spare_requests);
 	for (size_t i = 0; i < FILE_REQUESTS; i++)
 		list_append(&file->spare_requests, &file->requests[i].node);
-	file->slot_waiter.granted = slot_granted;
-	file->watch.fd = fuse_session_fd(file->session);
-	file->watch.ready = device_ready;
-	error = loop_watch_add(file_loop(file), &file->watch, EPOLLIN);
-	file->watched = error == 0;
-	return error;
+	return 0;
 }

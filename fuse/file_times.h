@@ -29,6 +29,6 @@ struct file_times {
 uint64_t file_times_open(struct file_times *times, pid_t thread, uint64_t now_ns);
 void file_times_close(struct file_times *times, uint64_t handle, uint64_t now_ns);
 
-/* What @thread is shown. @generation is volume_write_generation(). */
+/* What @thread is shown. @generation is io_write_generation(). */
 uint64_t file_times_get(struct file_times *times, pid_t thread, uint64_t generation,
 			uint64_t now_ns);

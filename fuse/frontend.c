@@ -35,9 +35,9 @@ static void choose_access(struct lun_file *file, const struct frontend_config *c
 		file->mode = config->mode & ACCESSPERMS;
 	else
 		file->mode = has_group ? 0660 : 0600;
-	if (config->info.read_only)
-		file->mode &= ~(mode_t)0222;
-	file->mountpoint.read_only = config->info.read_only;
+	/* Only root can remount. Opening it for writing is refused in any case. */
+	file->mountpoint.read_only =
+		config->info.read_only && (!config->may_become_writable || geteuid() == 0);
 	file->mountpoint.allow_others = file->owner != geteuid() || (file->mode & 0077);
 }
 
@@ -80,14 +80,20 @@ static int serve(struct lun_file *file, int device, struct fault *fault)
 	if (!call.error)
 		return 0;
 	fuse_session_destroy(file->session);
+	if (call.error == -ENOBUFS)
+		return fault_set(
+			fault, FAULT_HOST,
+			"there is too little locked memory for a FUSE file with this host's "
+			"pages of %d KiB; raise `ulimit -l` or LimitMEMLOCK",
+			getpagesize() / 1024);
 	return fault_set(fault, FAULT_HOST, "cannot watch /dev/fuse: %s", strerror(-call.error));
 }
 
-static void remove_mount(struct lun_file *file)
+static void remove_mount(struct lun_file *file, bool keeps_placeholder)
 {
 	struct fault fault;
 
-	if (mountpoint_remove(&file->mountpoint, &fault) < 0)
+	if (mountpoint_remove(&file->mountpoint, keeps_placeholder, &fault) < 0)
 		log_warning(file->name, "%s", fault.text);
 }
 
@@ -103,7 +109,7 @@ static int file_start(const struct frontend_config *config, struct frontend **fr
 	file->frontend.ops = &frontend_fuse_file;
 	file->name = config->name;
 	file->worker = config->queues[0].worker;
-	file->volume = config->queues[0].volume;
+	file->queue = config->queues[0].io;
 	choose_access(file, config);
 	while (length && config->location[length - 1] == '/')
 		length--;
@@ -115,7 +121,7 @@ static int file_start(const struct frontend_config *config, struct frontend **fr
 	if (result >= 0) {
 		result = serve(file, result, fault);
 		if (result < 0)
-			remove_mount(file);
+			remove_mount(file, false);
 	}
 	if (result < 0) {
 		free(file);
@@ -125,14 +131,14 @@ static int file_start(const struct frontend_config *config, struct frontend **fr
 	return 0;
 }
 
-static void claim_on_worker(void *argument)
+static void lock_out_on_worker(void *argument)
 {
 	struct file_call *call = argument;
 	struct lun_file *file = call->file;
 
 	/* The files of an aborted mount are never released, and can do no more I/O. */
-	file->claimed = file->times.open_count == 0 || !file->watched;
-	call->error = file->claimed ? 0 : -EBUSY;
+	file->is_locked_out = file->times.open_count == 0 || !file->watched;
+	call->error = file->is_locked_out ? 0 : -EBUSY;
 }
 
 static int name_holder(const struct lun_file *file, struct fault *fault)
@@ -150,12 +156,12 @@ static int name_holder(const struct lun_file *file, struct fault *fault)
 			 file->frontend.path, holder);
 }
 
-static int file_claim(struct frontend *frontend, struct fault *fault)
+static int file_lock_out(struct frontend *frontend, struct fault *fault)
 {
 	struct file_call call = { .file = file_of(frontend) };
 
 	for (int round = 0; round < CLOSE_WAIT_ROUNDS; round++) {
-		worker_call(call.file->worker, claim_on_worker, &call);
+		worker_call(call.file->worker, lock_out_on_worker, &call);
 		if (!call.error)
 			return 0;
 		usleep(CLOSE_WAIT_US);
@@ -163,14 +169,14 @@ static int file_claim(struct frontend *frontend, struct fault *fault)
 	return name_holder(call.file, fault);
 }
 
-static void unclaim_on_worker(void *argument)
+static void let_in_on_worker(void *argument)
 {
-	((struct lun_file *)argument)->claimed = false;
+	((struct lun_file *)argument)->is_locked_out = false;
 }
 
-static void file_unclaim(struct frontend *frontend)
+static void file_let_in(struct frontend *frontend)
 {
-	worker_call(file_of(frontend)->worker, unclaim_on_worker, file_of(frontend));
+	worker_call(file_of(frontend)->worker, let_in_on_worker, file_of(frontend));
 }
 
 /*
@@ -192,6 +198,13 @@ static int file_resize(struct frontend *frontend, uint64_t size_bytes, struct fa
 			 frontend->path, strerror(-error));
 }
 
+static int file_set_read_only(struct frontend *frontend, bool read_only, struct fault *fault)
+{
+	struct mountpoint *point = &file_of(frontend)->mountpoint;
+
+	return point->read_only && !read_only ? mountpoint_make_writable(point, fault) : 0;
+}
+
 static void drain_on_worker(struct worker_job *job, void *argument)
 {
 	channel_drain(argument, job);
@@ -210,15 +223,17 @@ static void file_stop(struct frontend *frontend, enum frontend_stopping how)
 	worker_await(file->worker, drain_on_worker, file);
 	worker_call(file->worker, close_on_worker, file);
 	/* Until the next process replaces it, a dead mount gives every program a plain error. */
-	if (how == FRONTEND_REMOVE)
-		remove_mount(file);
+	if (how != FRONTEND_HAND_OVER)
+		remove_mount(file, how == FRONTEND_REPLACE);
 	free(file);
 }
 
 const struct frontend_ops frontend_fuse_file = {
 	.start = file_start,
-	.claim = file_claim,
-	.unclaim = file_unclaim,
+	.lock_out = file_lock_out,
+	.let_in = file_let_in,
+	.set_read_only = file_set_read_only,
 	.resize = file_resize,
 	.stop = file_stop,
+	.tidy = mountpoint_tidy,
 };

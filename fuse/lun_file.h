@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fuse_lowlevel.h>
+#include <time.h>
 
 #include "file_times.h"
 #include "frontend.h"
@@ -14,10 +15,9 @@
 
 /* A message from the kernel that waits for the volume. */
 struct file_request {
-	struct volume_request io;
+	struct io_request io;
 	struct lun_file *file;
 	struct list node;
-	size_t buffer_bytes;
 	union {
 		struct { /* reads and writes, which libfuse never sees */
 			uint64_t unique;
@@ -27,7 +27,7 @@ struct file_request {
 			fuse_req_t call;
 			bool seeking_hole;
 			unsigned int rounds;
-			struct volume_extent extents[2];
+			struct io_extent extents[2];
 		};
 	};
 };
@@ -37,29 +37,36 @@ struct lun_file {
 	struct mountpoint mountpoint;
 	const char *name;
 	struct worker *worker;
-	struct volume *volume;
+	struct io_queue *queue;
+	struct io_client client;
 	struct fuse_session *session;
 	uid_t owner;
 	gid_t group;
 	mode_t mode;
 	struct file_times times;
-	bool claimed;
+	bool is_locked_out;
 
 	struct loop_watch watch;
 	bool watched;
 	uint32_t transfer_bytes; /* the longest read or write that the kernel may send */
-	size_t slot_bytes;	 /* a buffer that suits any message */
-	struct arena_waiter slot_waiter;
+	size_t message_bytes;	 /* a buffer that suits any message */
 	struct list spare_requests;
-	unsigned int requests_in_use;
 	struct read_ahead read_ahead;
 	struct worker_job *draining;
-	struct timer drain_limit;
 	struct file_request requests[FILE_REQUESTS];
 };
 
+static inline uint64_t wall_clock_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
 extern const struct fuse_lowlevel_ops lun_file_operations;
 
+/* -ENOBUFS if the queue has too little memory for a request of one page. */
 int channel_start(struct lun_file *file);
 /* Takes no more messages, and finishes @job once no request is left. */
 void channel_drain(struct lun_file *file, struct worker_job *job);

@@ -1,5 +1,6 @@
 sources += files(
   'channel.c',
+  'channel_sizes.c',
   'file_times.c',
   'frontend.c',
   'fusermount.c',

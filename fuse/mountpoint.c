@@ -25,6 +25,7 @@
 /* The sticky bit means nothing on a file, so a user's own is unlikely to have it and no other. */
 #define PLACEHOLDER_MODE S_ISVTX
 #define OPTIONS_SIZE 160
+#define MOUNT_FLAGS (MS_NOSUID | MS_NODEV | MS_NOATIME)
 
 static const char note[] = "This is not the disk. iser-attach mounts the disk here while it is "
 			   "attached, and it is not attached now.\n";
@@ -68,13 +69,14 @@ static struct libmnt_fs *find_our_mount(struct libmnt_table *table, const char *
  * Reading the mount table for each of N volumes would take N * N steps, so it is kept, and read
  * again only for a mount that it lacks. A line answers once, as its mount usually goes next.
  */
-static bool is_our_mount(const char *path)
+static bool is_our_mount_at(int fd, const char *path)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static struct libmnt_table *table;
 	struct statx status;
 
-	if (statx(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status) < 0)
+	if (statx(fd, fd == AT_FDCWD ? path : "",
+		  AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status) < 0)
 		return false;
 
 	dev_t device = makedev(status.stx_dev_major, status.stx_dev_minor);
@@ -82,14 +84,15 @@ static bool is_our_mount(const char *path)
 	pthread_mutex_lock(&lock);
 
 	struct libmnt_fs *found = find_our_mount(table, path, device);
-	bool ours = found != NULL;
 
-	if (!ours) {
+	if (!found) {
 		mnt_unref_table(table);
 		table = mnt_new_table_from_file("/proc/self/mountinfo");
 		found = find_our_mount(table, path, device);
-		ours = found != NULL;
 	}
+
+	bool ours = found != NULL;
+
 	if (ours)
 		mnt_table_remove_fs(table, found);
 	pthread_mutex_unlock(&lock);
@@ -101,7 +104,7 @@ static int unmount_if_dead(const char *path, struct fault *fault)
 	struct stat status;
 
 	if (lstat(path, &status) == 0 || (errno != ENOTCONN && errno != ECONNABORTED) ||
-	    !is_our_mount(path))
+	    !is_our_mount_at(AT_FDCWD, path))
 		return 0;
 	if (!is_root())
 		return fusermount_unmount(path, fault);
@@ -112,7 +115,7 @@ static int unmount_if_dead(const char *path, struct fault *fault)
 
 static int refuse_occupant(const char *path, struct fault *fault)
 {
-	if (is_our_mount(path))
+	if (is_our_mount_at(AT_FDCWD, path))
 		return fault_set(
 			fault, FAULT_IN_USE,
 			"another iser-attach serves %s; detach it, or choose another --name", path);
@@ -156,8 +159,7 @@ static int open_device(struct fault *fault)
 
 static int mount_as_root(const struct mountpoint *point, const char *target, struct fault *fault)
 {
-	unsigned long flags =
-		MS_NOSUID | MS_NODEV | MS_NOATIME | (point->read_only ? MS_RDONLY : 0);
+	unsigned long flags = MOUNT_FLAGS | (point->read_only ? MS_RDONLY : 0);
 	char options[OPTIONS_SIZE];
 	int device = open_device(fault);
 	int error;
@@ -271,11 +273,37 @@ int mountpoint_mount(struct mountpoint *point, const char *directory, const char
 	return result;
 }
 
-int mountpoint_remove(const struct mountpoint *point, struct fault *fault)
+int mountpoint_remove(const struct mountpoint *point, bool keeps_placeholder, struct fault *fault)
 {
 	int error = unmount_if_dead(point->path, fault);
 
-	if (!error)
+	if (!error && !keeps_placeholder)
 		remove_placeholder(point->path);
 	return error;
+}
+
+void mountpoint_tidy(const char *directory, const char *name)
+{
+	struct mountpoint point = { 0 };
+	struct fault ignored;
+
+	if (access(directory, F_OK) == 0 && !resolve(&point, directory, name, &ignored))
+		mountpoint_remove(&point, false, &ignored);
+}
+
+int mountpoint_make_writable(struct mountpoint *point, struct fault *fault)
+{
+	int fd = open(point->path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	char target[32];
+
+	text_format(target, sizeof(target), "/proc/self/fd/%d", fd);
+	point->read_only = fd < 0 || !is_our_mount_at(fd, point->path) ||
+			   mount(NULL, target, NULL, MS_REMOUNT | MOUNT_FLAGS, NULL) < 0;
+	if (fd >= 0)
+		close(fd);
+	if (point->read_only)
+		return fault_set(fault, FAULT_HOST,
+				 "cannot remount %s for writing; detach it, and attach it again",
+				 point->path);
+	return 0;
 }

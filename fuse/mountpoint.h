@@ -21,4 +21,10 @@ int mountpoint_mount(struct mountpoint *point, const char *directory, const char
 		     struct fault *fault);
 
 /* Call it after closing the descriptor. Takes away only what is ours. */
-int mountpoint_remove(const struct mountpoint *point, struct fault *fault);
+int mountpoint_remove(const struct mountpoint *point, bool keeps_placeholder, struct fault *fault);
+
+/* The same for one that a dead process has left, if there is any. */
+void mountpoint_tidy(const char *directory, const char *name);
+
+/* For root. */
+int mountpoint_make_writable(struct mountpoint *point, struct fault *fault);

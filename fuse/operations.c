@@ -1,4 +1,4 @@
-/* What the file answers to everything but reads and writes, through libfuse's low-level API. */
+/* The FUSE operations other than open, read and write, through libfuse's low-level API. */
 #include <errno.h>
 #include <fcntl.h>
 #include <time.h>
@@ -13,17 +13,14 @@
 #define PREFERRED_IO_BYTES (128 * KIB)
 #define SEEK_ROUNDS_MAX 65536
 
-static uint64_t wall_clock_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
-}
-
 static uint64_t file_size(const struct lun_file *file)
 {
-	return volume_info(file->volume)->size_bytes;
+	return io_info(file->queue)->size_bytes;
+}
+
+static mode_t shown_mode(const struct lun_file *file)
+{
+	return io_info(file->queue)->read_only ? file->mode & ~(mode_t)0222 : file->mode;
 }
 
 static void on_init(void *context, struct fuse_conn_info *connection)
@@ -40,14 +37,14 @@ static void on_init(void *context, struct fuse_conn_info *connection)
 static void on_getattr(fuse_req_t call, fuse_ino_t inode, struct fuse_file_info *opened)
 {
 	struct lun_file *file = fuse_req_userdata(call);
-	const struct volume_info *info = volume_info(file->volume);
+	const struct volume_info *info = io_info(file->queue);
 	uint64_t stamp_ns = file_times_get(&file->times, fuse_req_ctx(call)->pid,
-					   volume_write_generation(file->volume), wall_clock_ns());
+					   io_write_generation(file->queue), wall_clock_ns());
 	struct timespec stamp = { (time_t)(stamp_ns / NS_PER_SECOND),
 				  (long)(stamp_ns % NS_PER_SECOND) };
 	struct stat attributes = {
 		.st_ino = inode,
-		.st_mode = S_IFREG | file->mode,
+		.st_mode = S_IFREG | shown_mode(file),
 		.st_nlink = 1,
 		.st_uid = file->owner,
 		.st_gid = file->group,
@@ -67,7 +64,8 @@ static void on_getattr(fuse_req_t call, fuse_ino_t inode, struct fuse_file_info 
 
 static bool changes_attributes(const struct lun_file *file, const struct stat *wanted, int fields)
 {
-	return ((fields & FUSE_SET_ATTR_MODE) && (wanted->st_mode & ALLPERMS) != file->mode) ||
+	return ((fields & FUSE_SET_ATTR_MODE) &&
+		(wanted->st_mode & ALLPERMS) != shown_mode(file)) ||
 	       ((fields & FUSE_SET_ATTR_UID) && wanted->st_uid != file->owner) ||
 	       ((fields & FUSE_SET_ATTR_GID) && wanted->st_gid != file->group) ||
 	       ((fields & FUSE_SET_ATTR_MTIME) && !(fields & FUSE_SET_ATTR_MTIME_NOW));
@@ -92,21 +90,6 @@ static void on_setattr(fuse_req_t call, fuse_ino_t inode, struct stat *wanted, i
 	}
 }
 
-static void on_open(fuse_req_t call, fuse_ino_t inode, struct fuse_file_info *opened)
-{
-	struct lun_file *file = fuse_req_userdata(call);
-
-	if (file->claimed) {
-		fuse_reply_err(call, EBUSY);
-		return;
-	}
-	read_ahead_drop(&file->read_ahead);
-	opened->direct_io = 1;
-	opened->fh = file_times_open(&file->times, fuse_req_ctx(call)->pid, wall_clock_ns());
-	if (fuse_reply_open(call, opened) < 0)
-		file_times_close(&file->times, opened->fh, wall_clock_ns());
-}
-
 static void on_release(fuse_req_t call, fuse_ino_t inode, struct fuse_file_info *opened)
 {
 	struct lun_file *file = fuse_req_userdata(call);
@@ -120,7 +103,7 @@ static void on_release(fuse_req_t call, fuse_ino_t inode, struct fuse_file_info 
 static void on_statfs(fuse_req_t call, fuse_ino_t inode)
 {
 	const struct lun_file *file = fuse_req_userdata(call);
-	const struct volume_info *info = volume_info(file->volume);
+	const struct volume_info *info = io_info(file->queue);
 
 	fuse_reply_statfs(call, &(struct statvfs){
 					.f_bsize = info->block_size,
@@ -131,7 +114,7 @@ static void on_statfs(fuse_req_t call, fuse_ino_t inode)
 				});
 }
 
-static void reply_with_outcome(struct volume_request *io)
+static void reply_with_outcome(struct io_request *io)
 {
 	struct file_request *request = container_of(io, struct file_request, io);
 
@@ -139,7 +122,7 @@ static void reply_with_outcome(struct volume_request *io)
 	file_request_put(request);
 }
 
-static void submit(fuse_req_t call, struct volume_request io)
+static void submit(fuse_req_t call, struct io_request io)
 {
 	struct lun_file *file = fuse_req_userdata(call);
 	struct file_request *request = file_request_get(file);
@@ -147,13 +130,13 @@ static void submit(fuse_req_t call, struct volume_request io)
 	request->call = call;
 	request->io = io;
 	request->io.done = reply_with_outcome;
-	volume_submit(file->volume, &request->io);
+	io_submit(&file->client, &request->io);
 }
 
 static void on_fsync(fuse_req_t call, fuse_ino_t inode, int data_only,
 		     struct fuse_file_info *opened)
 {
-	submit(call, (struct volume_request){ .op = VOLUME_FLUSH });
+	submit(call, (struct io_request){ .op = IO_FLUSH });
 }
 
 static void on_fallocate(fuse_req_t call, fuse_ino_t inode, int mode, off_t offset, off_t length,
@@ -171,13 +154,12 @@ static void on_fallocate(fuse_req_t call, fuse_ino_t inode, int mode, off_t offs
 		fuse_reply_err(call, EOPNOTSUPP);
 	} else {
 		/* A punched hole must read as zeros, which a mere trim does not promise. */
-		submit(call,
-		       (struct volume_request){
-			       .op = VOLUME_ZERO,
-			       .flags = action == FALLOC_FL_ZERO_RANGE ? VOLUME_KEEP_SPACE : 0,
-			       .offset = start,
-			       .length = MIN(end, size) - start,
-		       });
+		submit(call, (struct io_request){
+				     .op = IO_ZERO,
+				     .flags = action == FALLOC_FL_ZERO_RANGE ? IO_KEEP_SPACE : 0,
+				     .offset = start,
+				     .length = MIN(end, size) - start,
+			     });
 	}
 }
 
@@ -189,7 +171,7 @@ static void reply_to_seek(fuse_req_t call, bool seeking_hole, uint64_t found, ui
 		fuse_reply_lseek(call, (off_t)found);
 }
 
-static void seek_mapped(struct volume_request *io)
+static void seek_mapped(struct io_request *io)
 {
 	struct file_request *request = container_of(io, struct file_request, io);
 	uint64_t size = io->offset + io->length;
@@ -211,7 +193,7 @@ static void seek_mapped(struct volume_request *io)
 		return;
 	}
 	io->length = size - io->offset;
-	volume_submit(request->file->volume, io);
+	io_submit(&request->file->client, io);
 }
 
 static void on_lseek(fuse_req_t call, fuse_ino_t inode, off_t offset, int whence,
@@ -225,29 +207,28 @@ static void on_lseek(fuse_req_t call, fuse_ino_t inode, off_t offset, int whence
 		fuse_reply_err(call, ENXIO);
 		return;
 	}
-	if (!volume_info(file->volume)->can_map_holes) {
+	if (!io_info(file->queue)->can_map_holes) {
 		fuse_reply_lseek(call, whence == SEEK_HOLE ? (off_t)size : offset);
 		return;
 	}
 	request = file_request_get(file);
 	request->call = call;
 	request->seeking_hole = whence == SEEK_HOLE;
-	request->io = (struct volume_request){
-		.op = VOLUME_MAP,
+	request->io = (struct io_request){
+		.op = IO_MAP,
 		.offset = (uint64_t)offset,
 		.length = size - (uint64_t)offset,
 		.extents = request->extents,
 		.extent_capacity = ARRAY_LENGTH(request->extents),
 		.done = seek_mapped,
 	};
-	volume_submit(file->volume, &request->io);
+	io_submit(&file->client, &request->io);
 }
 
 const struct fuse_lowlevel_ops lun_file_operations = {
 	.init = on_init,
 	.getattr = on_getattr,
 	.setattr = on_setattr,
-	.open = on_open,
 	.release = on_release,
 	.statfs = on_statfs,
 	.fsync = on_fsync,

@@ -53,7 +53,7 @@ void read_ahead_drop(struct read_ahead *ahead)
 
 static void drop_if_written(struct read_ahead *ahead)
 {
-	uint64_t generation = volume_write_generation(ahead->volume);
+	uint64_t generation = io_write_generation(ahead->client->queue);
 
 	if (generation == ahead->generation)
 		return;
@@ -112,12 +112,11 @@ static void serve_waiting(struct read_ahead *ahead)
 	}
 }
 
-static void chunk_done(struct volume_request *request)
+static void chunk_done(struct io_request *request)
 {
 	struct read_ahead_chunk *chunk = container_of(request, struct read_ahead_chunk, request);
 	struct read_ahead *ahead = chunk->owner;
 
-	ahead->in_flight--;
 	if (chunk->state == CHUNK_UNWANTED) {
 		chunk_release(chunk);
 	} else {
@@ -129,8 +128,6 @@ static void chunk_done(struct volume_request *request)
 		drop_if_written(ahead);
 		serve_waiting(ahead);
 	}
-	if (ahead->in_flight == 0 && ahead->idle)
-		ahead->idle(ahead);
 }
 
 static bool chunk_start(struct read_ahead *ahead, uint64_t length)
@@ -145,8 +142,8 @@ static bool chunk_start(struct read_ahead *ahead, uint64_t length)
 		return false;
 	chunk = chunk_of(list_pop(&ahead->spare));
 	chunk->state = CHUNK_READING;
-	chunk->request = (struct volume_request){
-		.op = VOLUME_READ,
+	chunk->request = (struct io_request){
+		.op = IO_READ,
 		.offset = ahead->window_end,
 		.length = length,
 		.buffer = buffer,
@@ -154,8 +151,7 @@ static bool chunk_start(struct read_ahead *ahead, uint64_t length)
 	};
 	list_append(&ahead->window, &chunk->node);
 	ahead->window_end += length;
-	ahead->in_flight++;
-	volume_submit(ahead->volume, &chunk->request);
+	io_submit(ahead->client, &chunk->request);
 	if (!timer_is_armed(&ahead->expiry))
 		timer_start(ahead->scheduler, &ahead->expiry, READ_AHEAD_AGE_MS);
 	return true;
@@ -164,7 +160,7 @@ static bool chunk_start(struct read_ahead *ahead, uint64_t length)
 /* Returns true if the window now holds, or is fetching, all that @reader wants. */
 static bool extend_window(struct read_ahead *ahead, const struct read_ahead_reader *reader)
 {
-	const struct volume_info *info = volume_info(ahead->volume);
+	const struct volume_info *info = io_info(ahead->client->queue);
 	uint64_t lead = MIN((reader->offset - ahead->run_start) / LEAD_DIVISOR, LEAD_MAX_BYTES);
 	uint64_t step = MIN(MAX(lead, reader->length), CHUNK_MAX_BYTES);
 
@@ -226,15 +222,15 @@ static void expire(struct timer *timer)
 		timer_start(ahead->scheduler, timer, READ_AHEAD_AGE_MS);
 }
 
-void read_ahead_init(struct read_ahead *ahead, struct volume *volume, struct scheduler *scheduler,
-		     size_t limit_bytes)
+void read_ahead_init(struct read_ahead *ahead, struct io_client *client,
+		     struct scheduler *scheduler, size_t limit_bytes)
 {
 	*ahead = (struct read_ahead){
-		.volume = volume,
+		.client = client,
 		.scheduler = scheduler,
 		.expiry.expired = expire,
 	};
-	arena_account_init(&ahead->account, volume_buffers(volume), limit_bytes);
+	arena_account_init(&ahead->account, &client->account, limit_bytes);
 	list_init(&ahead->window);
 	list_init(&ahead->waiting);
 	list_init(&ahead->spare);
@@ -242,4 +238,9 @@ void read_ahead_init(struct read_ahead *ahead, struct volume *volume, struct sch
 		ahead->chunks[i].owner = ahead;
 		list_append(&ahead->spare, &ahead->chunks[i].node);
 	}
+}
+
+void read_ahead_fini(struct read_ahead *ahead)
+{
+	arena_account_fini(&ahead->account);
 }

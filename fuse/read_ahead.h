@@ -3,10 +3,10 @@
 
 #include <sys/uio.h>
 
-#include "volume/volume.h"
+#include "queue/io.h"
 
 #define READ_AHEAD_CHUNKS 24
-/* Bytes that have waited this long for their reader go at the next check, as long again later. */
+/* Bytes that have waited this long for their reader are dropped. This is checked as often. */
 #define READ_AHEAD_AGE_MS 500U
 
 /* Set all but @node. The range is not empty, and is inside the volume. */
@@ -23,7 +23,7 @@ struct read_ahead_reader {
 enum chunk_state { CHUNK_FREE, CHUNK_READING, CHUNK_READY, CHUNK_UNWANTED };
 
 struct read_ahead_chunk {
-	struct volume_request request;
+	struct io_request request;
 	struct read_ahead *owner;
 	enum chunk_state state;
 	uint64_t ready_ns;
@@ -31,16 +31,13 @@ struct read_ahead_chunk {
 };
 
 struct read_ahead {
-	struct volume *volume;
+	struct io_client *client;
 	struct scheduler *scheduler;
 	struct arena_account account;
-	/* Optional. No chunk is being read any more. */
-	void (*idle)(struct read_ahead *ahead);
 	uint64_t generation; /* of every chunk in @window */
 	uint64_t run_start;  /* the sequential reader began here... */
 	uint64_t run_end;    /* ...and is expected here next */
 	uint64_t window_end;
-	unsigned int in_flight;
 	struct list window;  /* adjacent chunks, in order */
 	struct list waiting; /* readers, in order */
 	struct list spare;
@@ -48,12 +45,14 @@ struct read_ahead {
 	struct read_ahead_chunk chunks[READ_AHEAD_CHUNKS];
 };
 
-/* It never holds more than @limit_bytes of the volume's buffers, and none while it is idle. */
-void read_ahead_init(struct read_ahead *ahead, struct volume *volume, struct scheduler *scheduler,
-		     size_t limit_bytes);
+/* It never holds more than @limit_bytes of the client's memory, and none while it is idle. */
+void read_ahead_init(struct read_ahead *ahead, struct io_client *client,
+		     struct scheduler *scheduler, size_t limit_bytes);
 
 /* Calls exactly one of @reader's callbacks, perhaps before it returns. */
 void read_ahead_read(struct read_ahead *ahead, struct read_ahead_reader *reader);
 
-/* Forgets every byte. Once @in_flight is 0 as well, @ahead may be freed. */
+/* Forgets every byte. */
 void read_ahead_drop(struct read_ahead *ahead);
+/* It has been dropped, and the client has no request left. */
+void read_ahead_fini(struct read_ahead *ahead);

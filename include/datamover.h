@@ -46,6 +46,7 @@ struct datamover_config {
 	struct scheduler *scheduler;
 	uint32_t depth; /* commands in flight */
 	uint32_t connect_timeout_ms;
+	uint8_t tos; /* over TCP; iSER takes its domain's */
 	const struct datamover_events *events;
 	void *owner;
 };
@@ -83,4 +84,6 @@ struct datamover_ops {
 	void (*describe)(struct datamover *datamover, struct datamover_description *description);
 	/* Any state, once. Ends in `closed` within a bound, and raises no other event. */
 	void (*close)(struct datamover *datamover);
+	/* Optional. Whether the next command may have its buffer in a client's own memory. */
+	bool (*can_reach)(struct datamover *datamover, const void *buffer, size_t bytes);
 };

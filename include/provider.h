@@ -3,7 +3,8 @@
  * src/iwarp/ implement this. A provider and all that it makes belong to one loop's thread.
  *
  * No event is ever raised from inside an op. Ops may be called from inside events. Posting only
- * queues: the provider rings one doorbell, or makes one system call, from a deferred call.
+ * queues: the provider rings one doorbell, or makes one system call, from a deferred call. No op
+ * but free() and those of listeners waits for a driver.
  */
 #pragma once
 
@@ -13,6 +14,8 @@
 #include <sys/socket.h>
 
 #include "base/fault.h"
+#include "values/loan.h"
+#include "values/rdma.h"
 
 #define ENDPOINT_PRIVATE_BYTES_MAX 56
 
@@ -23,10 +26,12 @@ struct provider {
 	const struct provider_ops *ops;
 };
 
-/* One peer's reach: a protection domain and its data memory, on each device that it comes to use.
- */
+/* All that one peer can reach: a protection domain and its data memory, on each device used. */
 struct provider_domain {
 	struct provider *provider;
+	/* The owner may set these, for later calls of connect(). */
+	struct traffic_options traffic;
+	uint32_t patience_ms; /* how long it bears a silent peer; 0 for ever */
 };
 
 struct provider_listener {
@@ -48,11 +53,9 @@ struct endpoint {
 	/* Valid once established: "window", "region" or "per-command", and such as "rxe0". */
 	const char *key_strategy;
 	const char *device_name;
+	/* An answer may reach the peer before the acknowledgement of what it answers. */
+	bool acknowledges_late;
 };
-
-enum rdma_choice { RDMA_AUTO, RDMA_VERBS, RDMA_SOFT };
-
-enum key_strategy { KEYS_AUTO, KEYS_REGION, KEYS_WINDOW };
 
 enum remote_access { REMOTE_ACCESS_READ, REMOTE_ACCESS_WRITE };
 
@@ -83,8 +86,7 @@ struct endpoint_events {
 	void (*completed)(void *owner);
 	/* At most once, and not after close(). The owner must then call close(). */
 	void (*failed)(void *owner, const struct fault *fault);
-	/* After close(): neither the peer nor the device can reach any buffer. The endpoint is
-	 * gone. */
+	/* After close(): the endpoint is gone, and no peer or device can reach a buffer. */
 	void (*closed)(void *owner);
 };
 
@@ -140,6 +142,25 @@ struct provider_ops {
 			  struct fault *fault);
 	/* Every endpoint in it has raised `closed`. */
 	void (*domain_free)(struct provider_domain *domain);
+	/*
+	 * NULL unless the memory stays pinned for a while after domain_free(). In place of that,
+	 * with a call of @freed, perhaps at once, when it no longer is.
+	 */
+	void (*domain_free_then)(struct provider_domain *domain, void (*freed)(void *context),
+				 void *context);
+
+	/*
+	 * NULL where memory needs no registering. The domain's keys will reach a loan as they do
+	 * its own memory. No command uses one that is reclaimed, and none is left when the domain
+	 * ends.
+	 */
+	void (*lend)(struct provider_domain *domain, struct memory_loan *loan);
+	void (*reclaim)(struct provider_domain *domain, struct memory_loan *loan);
+	/*
+	 * Optional, once established. Whether a client's own memory, which may change at any time,
+	 * can stand for the domain's in an op that follows at once.
+	 */
+	bool (*can_reach)(struct endpoint *endpoint, const void *buffer, size_t bytes);
 
 	/* @source may be NULL. On an error nothing was made and no event follows. */
 	int (*connect)(const struct endpoint_config *config, const struct sockaddr_storage *peer,
@@ -179,6 +200,9 @@ struct provider_ops {
 	uint64_t (*revoke)(struct endpoint *endpoint, uint32_t slot,
 			   const struct endpoint_message *answer);
 
-	/* Any state, once. Ends in `closed` within a bound, and raises no other event. */
+	/*
+	 * Call it once, in any state. `closed` follows within the driver's bound, and no other
+	 * event does.
+	 */
 	void (*close)(struct endpoint *endpoint);
 };

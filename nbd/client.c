@@ -12,7 +12,6 @@
 
 #define HANDSHAKE_TIMEOUT_MS 10000
 #define HANDSHAKE_STEPS_PER_TURN 16
-#define DEPARTURE_POLL_MS 10
 #define SEND_BUFFER_BYTES (1 * MIB)
 
 struct client {
@@ -65,40 +64,29 @@ static void turn_away(struct client *client, const char *complaint)
 
 static void hung_up(void *owner)
 {
-	struct client *client = owner;
-
-	client->has_hung_up = true;
-	client->group->shared->departing++;
+	((struct client *)owner)->has_hung_up = true;
 }
 
 static void closed(void *owner, uint64_t failed_read)
 {
-	struct client *client = owner;
-
-	client->group->shared->departing--;
-	forget(client);
+	forget(owner);
 }
 
-static void start_transmission(struct timer *timer)
+static void start_transmission(struct client *client)
 {
 	static const struct transmission_events events = { .hung_up = hung_up, .closed = closed };
-	struct client *client = container_of(timer, struct client, timer);
 	struct transmission_config config = {
 		.name = client->group->shared->name,
 		.loop = loop_of(client),
-		.volume = client->group->queue->volume,
+		.queue = client->group->queue->io,
 		.fd = client->watch.fd,
 		.terms = client->handshake.terms,
+		.departures = &client->group->shared->departures,
 		.failed_read = TRANSMISSION_NO_OFFSET,
 		.events = &events,
 		.owner = client,
 	};
 
-	if (client->group->shared->departing > 0) {
-		loop_watch_set(config.loop, &client->watch, 0);
-		timer_start(loop_scheduler(config.loop), timer, DEPARTURE_POLL_MS);
-		return;
-	}
 	config.terms.whole_block_writes = client->group->shared->has_several_queues;
 	loop_watch_remove(config.loop, &client->watch);
 	if (transmission_start(&config, &client->transmission))
@@ -147,8 +135,7 @@ static void continue_handshake(struct loop_watch *watch, uint32_t events)
 		}
 		if (handshake->state == HANDSHAKE_AGREED) {
 			timer_stop(&client->timer);
-			client->timer.expired = start_transmission;
-			start_transmission(&client->timer);
+			start_transmission(client);
 			return;
 		}
 	}
@@ -168,14 +155,14 @@ static void arrive(struct loop_message *message)
 	struct client_group *group = client->group;
 
 	list_append(&group->clients, &client->node);
-	handshake_init(&client->handshake, group->shared->name, volume_info(group->queue->volume));
+	handshake_init(&client->handshake, group->shared->name, io_info(group->queue->io));
 	timer_start(loop_scheduler(loop_of(client)), &client->timer, HANDSHAKE_TIMEOUT_MS);
 	if (loop_watch_add(loop_of(client), &client->watch, EPOLLOUT))
 		turn_away(client, "came when memory had run out");
 }
 
 void client_group_init(struct client_group *group, struct shared_export *shared,
-		       const struct disk_queue *queue)
+		       const struct volume_queue *queue)
 {
 	*group = (struct client_group){ .shared = shared, .queue = queue };
 	list_init(&group->clients);

@@ -3,30 +3,27 @@
 
 #include <stdatomic.h>
 
-#include "engine/engine.h"
+#include "departures.h"
+#include "frontend.h"
 
 /* What the clients of all queues share. */
 struct shared_export {
 	const char *name;
 	bool has_several_queues;
-	/*
-	 * Clients that are gone while the volume still runs their requests. Nobody new is served
-	 * meanwhile, or a client that reconnects could have a write overtaken by its own older one.
-	 */
-	atomic_uint departing;
+	struct departures departures;
 };
 
 /* The clients on one worker. */
 struct client_group {
 	struct shared_export *shared;
-	const struct disk_queue *queue;
+	const struct volume_queue *queue;
 	atomic_uint count; /* includes those on their way to the worker */
 	struct list clients;
 	struct worker_job *awaiting_end;
 };
 
 void client_group_init(struct client_group *group, struct shared_export *shared,
-		       const struct disk_queue *queue);
+		       const struct volume_queue *queue);
 
 /* Any thread. Takes @fd, even on an error. */
 int client_group_add(struct client_group *group, int fd);

@@ -6,10 +6,11 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/program.h"
 #include "base/sysfs.h"
 #include "base/text.h"
 #include "blockdev/blockdev.h"
-#include "link.h"
+#include "kernel_socket.h"
 #include "netlink.h"
 
 /*
@@ -18,6 +19,10 @@
  */
 #define RESEND_MS 3000U
 #define KERNEL_DEFAULT_TIMEOUT_MS 30000U
+#define RESIZE_PATIENCE_FACTOR 10
+/* Storing a limit, even unchanged, waits for all I/O on the kernels on which a resize does. */
+#define AND_DRAIN "&& read -r value < iostats && echo $value > iostats"
+#define IN_BACKGROUND "&"
 #define OUTAGE_POLL_US 100000
 #define READ_AHEAD_KIB 2048U
 #define KERNEL_DEFAULT_READ_AHEAD_KIB 256U
@@ -25,7 +30,8 @@
 struct device {
 	struct frontend frontend;
 	struct blockdev disk;
-	struct kernel_link link;
+	struct kernel_socket kernel;
+	bool is_read_only;
 };
 
 static bool has_identifier(unsigned int index, const char *identifier)
@@ -41,9 +47,9 @@ static int take_over_path(struct device *device, const char *path, struct fault 
 	const char *name = path ? strstr(path, "/nbd") : NULL;
 	unsigned int index = name ? (unsigned int)strtoul(name + strlen("/nbd"), NULL, 10) : 0;
 
-	if (!name || !has_identifier(index, device->link.identifier))
+	if (!name || !has_identifier(index, device->kernel.identifier))
 		return fault_set(fault, FAULT_NOT_FOUND, "no device was left");
-	return link_take_over(&device->link, index, fault);
+	return kernel_socket_take_over(&device->kernel, index, fault);
 }
 
 static int take_over(struct device *device, const char *hint, struct fault *fault)
@@ -66,7 +72,7 @@ static void tune(struct device *device, const struct volume_info *info)
 	int error = blockdev_tune(&device->disk, "io_timeout", "%u", RESEND_MS);
 
 	if (error) {
-		log_warning(device->link.name,
+		log_warning(device->kernel.name,
 			    "cannot tune %s: %s; after a crash its I/O can pause for 30 s, unless "
 			    "/sys is writable",
 			    device->disk.node, strerror(-error));
@@ -85,6 +91,21 @@ static void untune(struct device *device)
 	blockdev_tune(&device->disk, "read_ahead_kb", "%u", KERNEL_DEFAULT_READ_AHEAD_KIB);
 }
 
+/*
+ * A change of a queue's settings may wait in the kernel for all I/O in flight, where no signal ends
+ * it. Killed in that wait, we could neither exit nor be replaced; a child can just wait for our
+ * successor. @then is more for its shell to do.
+ */
+static void set_timeout_in_use(const struct device *device, unsigned int timeout_ms,
+			       const char *then)
+{
+	char script[256], complaint[FAULT_TEXT_SIZE];
+
+	text_format(script, sizeof(script), "cd /sys/block/%s/queue && echo %u > io_timeout %s",
+		    device->disk.name, timeout_ms, then);
+	program_run((char *[]){ "/bin/sh", "-c", script, NULL }, complaint);
+}
+
 static bool has_io_in_flight(const struct device *device)
 {
 	char counts[SYSFS_LINE_SIZE];
@@ -94,40 +115,81 @@ static bool has_io_in_flight(const struct device *device)
 }
 
 /*
- * A resize waits in the kernel for all I/O, where no signal ends it. A process that exited
- * meanwhile would keep its socket open with nobody serving it, and could never be replaced. So the
- * waiting is done here, for as long as the volume has its requests wait.
+ * A resize waits in the same way, but with the lock that a successor needs in order to connect. So
+ * the long wait comes first, without that lock. For the short one the kernel is told to give up on
+ * a request in the end, as otherwise only a reboot would end it if we were killed.
  */
-static void sit_out_outage(struct device *device)
+static int resize_in_use(struct device *device, uint64_t size_bytes, struct fault *fault)
 {
-	while (has_io_in_flight(device) && link_is_stalled(&device->link))
+	const struct kernel_socket *kernel = &device->kernel;
+	struct fault ignored;
+
+	while (has_io_in_flight(device) && kernel_socket_is_stalled(&device->kernel))
 		usleep(OUTAGE_POLL_US);
+
+	uint64_t started_ns = monotonic_ns();
+
+	/* No request with the short timeout may be left when timeouts become fatal. */
+	set_timeout_in_use(device, KERNEL_DEFAULT_TIMEOUT_MS, AND_DRAIN);
+
+	/* A slow or limited volume must not lose I/O to this. */
+	uint64_t patience_seconds =
+		KERNEL_DEFAULT_TIMEOUT_MS / 1000 +
+		RESIZE_PATIENCE_FACTOR * ((monotonic_ns() - started_ns) / NS_PER_SECOND);
+	int error =
+		netlink_set_patience(kernel->index, kernel->identifier, patience_seconds, fault);
+
+	if (!error)
+		error = netlink_resize(kernel->index, kernel->identifier, size_bytes, true, fault);
+	if (error)
+		netlink_set_patience(kernel->index, kernel->identifier, 0, &ignored);
+	set_timeout_in_use(device, RESEND_MS, "");
+	return error;
+}
+
+/* The last process may have died in a resize. The target may be down, so this awaits no I/O. */
+static void finish_resize(const struct device *device)
+{
+	char timeout[SYSFS_LINE_SIZE];
+	struct fault ignored;
+
+	sysfs_read(timeout, "/sys/block/%s/queue/io_timeout", device->disk.name);
+	if (strtoul(timeout, NULL, 10) == RESEND_MS)
+		return;
+	netlink_set_patience(device->kernel.index, device->kernel.identifier, 0, &ignored);
+	set_timeout_in_use(device, RESEND_MS, IN_BACKGROUND);
 }
 
 static int device_resize(struct frontend *frontend, uint64_t size_bytes, struct fault *fault)
 {
 	struct device *device = container_of(frontend, struct device, frontend);
 
-	if (!has_identifier(device->link.index, device->link.identifier))
+	if (!has_identifier(device->kernel.index, device->kernel.identifier))
 		return fault_set(fault, FAULT_NOT_FOUND,
 				 "%s was disconnected by another program; detach the volume and "
 				 "attach it again",
 				 device->disk.node);
-	if (size_bytes <= blockdev_size_bytes(&device->disk))
+
+	uint64_t old_bytes = blockdev_size_bytes(&device->disk);
+
+	if (size_bytes <= old_bytes)
 		return 0;
-	sit_out_outage(device);
-	return netlink_resize(device->link.index, device->link.identifier, size_bytes, fault);
+	return old_bytes ? resize_in_use(device, size_bytes, fault)
+			 : netlink_resize(device->kernel.index, device->kernel.identifier,
+					  size_bytes, false, fault);
 }
 
 static void disconnect(struct device *device)
 {
 	struct fault fault;
 
-	if (!has_identifier(device->link.index, device->link.identifier))
+	if (!has_identifier(device->kernel.index, device->kernel.identifier))
 		return;
 	blockdev_unpublish(&device->disk);
-	if (netlink_disconnect(device->link.index, &fault))
-		log_error(device->link.name, "%s", fault.text);
+	if (device->is_read_only)
+		blockdev_mark_read_only(&device->disk, false, &fault);
+	if (netlink_disconnect(device->kernel.index, &fault))
+		log_error(device->kernel.name, "%s", fault.text);
 	else
 		untune(device);
 }
@@ -140,15 +202,15 @@ static void device_stop(struct frontend *frontend, enum frontend_stopping how)
 	 * Disconnecting waits for any sender, which may be waiting for us to read. With no user
 	 * there is none, and disconnecting first keeps errors out of the kernel's log.
 	 */
-	bool is_unused = device->disk.claim_fd >= 0;
+	bool is_unused = device->disk.lock_out_fd >= 0;
 
-	link_expect_end(&device->link);
-	if (how == FRONTEND_REMOVE && is_unused)
+	kernel_socket_expect_end(&device->kernel);
+	if (how != FRONTEND_HAND_OVER && is_unused)
 		disconnect(device);
-	link_close(&device->link, how);
-	if (how == FRONTEND_REMOVE && !is_unused)
+	kernel_socket_close(&device->kernel, how);
+	if (how != FRONTEND_HAND_OVER && !is_unused)
 		disconnect(device);
-	blockdev_unclaim(&device->disk);
+	blockdev_let_in(&device->disk);
 	free(device);
 }
 
@@ -164,13 +226,22 @@ static void scan_partitions(const struct device *device)
 static int make_usable(struct device *device, const struct frontend_config *config,
 		       struct fault *fault)
 {
-	blockdev_init(&device->disk, "nbd", device->link.index);
+	blockdev_init(&device->disk, "nbd", device->kernel.index);
 	text_copy(device->frontend.path, sizeof(device->frontend.path), device->disk.node);
-	if (blockdev_size_bytes(&device->disk) == 0)
+	device->is_read_only = config->info.read_only;
+
+	bool is_empty = blockdev_size_bytes(&device->disk) == 0;
+
+	if (is_empty)
 		tune(device, &config->info);
+	else
+		finish_resize(device);
 
 	int error = blockdev_publish(&device->disk, config, fault);
 
+	/* Whoever had this number before may have left the flag set. */
+	if (!error && is_empty)
+		error = blockdev_mark_read_only(&device->disk, config->info.read_only, fault);
 	if (!error)
 		error = device_resize(&device->frontend, config->info.size_bytes, fault);
 	/* When resuming, the target may be down. */
@@ -187,13 +258,14 @@ static int device_start(const struct frontend_config *config, struct frontend **
 	if (!device)
 		return fault_out_of_memory(fault);
 	device->frontend.ops = &frontend_nbd_device;
-	link_init(&device->link, config);
+	kernel_socket_init(&device->kernel, config);
 
 	int error = config->resume ? take_over(device, config->previous_path, fault) : -ENOENT;
 	bool is_new = error == -ENOENT;
+	struct volume_info info = blockdev_lasting_info(config);
 
 	if (is_new)
-		error = link_connect(&device->link, &config->info, fault);
+		error = kernel_socket_connect(&device->kernel, &info, fault);
 	if (error) {
 		free(device);
 		return error;
@@ -210,25 +282,40 @@ static int device_start(const struct frontend_config *config, struct frontend **
 	return 0;
 }
 
-static int device_claim(struct frontend *frontend, struct fault *fault)
+static int device_lock_out(struct frontend *frontend, struct fault *fault)
 {
 	struct device *device = container_of(frontend, struct device, frontend);
 
 	/* Another program disconnected it, and whatever has the index now is not our concern. */
-	if (!has_identifier(device->link.index, device->link.identifier))
+	if (!has_identifier(device->kernel.index, device->kernel.identifier))
 		return 0;
-	return blockdev_claim(&device->disk, fault);
+	return blockdev_lock_out(&device->disk, fault);
 }
 
-static void device_unclaim(struct frontend *frontend)
+static void device_let_in(struct frontend *frontend)
 {
-	blockdev_unclaim(&container_of(frontend, struct device, frontend)->disk);
+	blockdev_let_in(&container_of(frontend, struct device, frontend)->disk);
+}
+
+static int device_set_read_only(struct frontend *frontend, bool read_only, struct fault *fault)
+{
+	struct device *device = container_of(frontend, struct device, frontend);
+
+	if (!has_identifier(device->kernel.index, device->kernel.identifier))
+		return 0;
+
+	int error = blockdev_set_read_only(&device->disk, read_only, fault);
+
+	if (!error)
+		device->is_read_only = read_only;
+	return error;
 }
 
 const struct frontend_ops frontend_nbd_device = {
 	.start = device_start,
-	.claim = device_claim,
-	.unclaim = device_unclaim,
+	.lock_out = device_lock_out,
+	.let_in = device_let_in,
+	.set_read_only = device_set_read_only,
 	.resize = device_resize,
 	.stop = device_stop,
 };

@@ -1,13 +1,15 @@
 sources += files(
   'client.c',
+  'departures.c',
   'device.c',
   'handshake.c',
-  'link.c',
+  'kernel_socket.c',
   'netlink.c',
   'receive.c',
+  'request.c',
   'send.c',
   'server.c',
-  'slot.c',
+  'stream.c',
   'transmission.c',
   'wire.c',
 )

@@ -7,9 +7,15 @@
 #include <netlink/genl/genl.h>
 #include <stdbool.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "base/kernel_abi.h"
+#include "values/frontend.h"
 
 /* How long I/O waits for a new process before it fails. In jiffies it still fits 31 bits. */
 #define DEAD_CONNECTION_SECONDS (7 * 24 * 3600)
+/* The same, while a resize keeps any new process from connecting. */
+#define RESIZING_DEAD_CONNECTION_SECONDS 10
 
 struct command {
 	uint8_t code;
@@ -18,6 +24,8 @@ struct command {
 	const char *identifier; /* optional, as are the rest */
 	const int *fd;
 	uint64_t size_bytes;
+	bool sets_patience;
+	uint64_t patience_seconds; /* for a request; 0 for ever */
 	uint32_t block_size;
 	uint16_t export_flags;
 	int kernel_error;
@@ -41,6 +49,13 @@ static bool put_new_device(struct nl_msg *message, const struct command *command
 	       !nla_put_u64(message, NBD_ATTR_DEAD_CONN_TIMEOUT, DEAD_CONNECTION_SECONDS);
 }
 
+static bool put_patience(struct nl_msg *message, uint64_t seconds)
+{
+	return !nla_put_u64(message, NBD_ATTR_TIMEOUT, seconds) &&
+	       !nla_put_u64(message, NBD_ATTR_DEAD_CONN_TIMEOUT,
+			    seconds ? RESIZING_DEAD_CONNECTION_SECONDS : DEAD_CONNECTION_SECONDS);
+}
+
 static bool put_command(struct nl_msg *message, int family, const struct command *command)
 {
 	if (!genlmsg_put(message, NL_AUTO_PORT, NL_AUTO_SEQ, family, 0, 0, command->code,
@@ -50,9 +65,11 @@ static bool put_command(struct nl_msg *message, int family, const struct command
 					     : nla_put_u32(message, NBD_ATTR_INDEX, command->index))
 		return false;
 	if (command->identifier &&
-	    nla_put_string(message, NBD_ATTR_BACKEND_IDENTIFIER, command->identifier))
+	    nla_put_string(message, LINUX_NBD_ATTR_BACKEND_IDENTIFIER, command->identifier))
 		return false;
 	if (command->size_bytes && nla_put_u64(message, NBD_ATTR_SIZE_BYTES, command->size_bytes))
+		return false;
+	if (command->sets_patience && !put_patience(message, command->patience_seconds))
 		return false;
 	return !command->fd || put_socket(message, *command->fd);
 }
@@ -95,18 +112,31 @@ static int explain(const struct command *command, int result, struct fault *faul
 		command->kernel_error ? strerror(command->kernel_error) : nl_geterror(result));
 }
 
+/* Linux 6.12 loads the driver on demand and shows it in every network namespace. 6.1 does not. */
+static int explain_absence(struct fault *fault)
+{
+	if (access(frontend_traits(FRONTEND_NBD)->module_sign, F_OK) == 0)
+		return fault_set(fault, FAULT_HOST,
+				 "this kernel offers its NBD driver only in the host's network "
+				 "namespace; give the container --network host, or use --fuse DIR "
+				 "or --socket PATH");
+	return fault_set(fault, FAULT_HOST,
+			 "this kernel has no NBD driver; load it with `modprobe nbd`, or use "
+			 "--fuse DIR or --socket PATH");
+}
+
 static int exchange(struct nl_sock *socket, struct nl_msg *message, struct command *command,
 		    struct fault *fault)
 {
 	int result = genl_connect(socket);
-	/* Asking for the family loads the module. */
+
+	if (result && (errno == EMFILE || errno == ENFILE))
+		return fault_set(fault, FAULT_HOST, "cannot reach the NBD driver: %m");
+
 	int family = result ? result : genl_ctrl_resolve(socket, NBD_GENL_FAMILY_NAME);
 
 	if (family < 0)
-		return fault_set(
-			fault, FAULT_HOST,
-			"this kernel has no NBD driver; load it with `modprobe nbd`, or use "
-			"--fuse DIR or --socket PATH");
+		return explain_absence(fault);
 	if (!put_command(message, family, command))
 		return fault_out_of_memory(fault);
 	nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, take_index, command);
@@ -163,8 +193,23 @@ int netlink_offer_socket(unsigned int index, const char *identifier, int fd, str
 	return run(&command, fault);
 }
 
+int netlink_set_patience(unsigned int index, const char *identifier, uint64_t seconds,
+			 struct fault *fault)
+{
+	struct command command = {
+		.code = NBD_CMD_RECONFIGURE,
+		.verb = "configure",
+		.index = index,
+		.identifier = identifier,
+		.sets_patience = true,
+		.patience_seconds = seconds,
+	};
+
+	return run(&command, fault);
+}
+
 int netlink_resize(unsigned int index, const char *identifier, uint64_t size_bytes,
-		   struct fault *fault)
+		   bool ends_patience, struct fault *fault)
 {
 	struct command command = {
 		.code = NBD_CMD_RECONFIGURE,
@@ -172,6 +217,7 @@ int netlink_resize(unsigned int index, const char *identifier, uint64_t size_byt
 		.index = index,
 		.identifier = identifier,
 		.size_bytes = size_bytes,
+		.sets_patience = ends_patience,
 	};
 
 	return run(&command, fault);

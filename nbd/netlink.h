@@ -1,6 +1,7 @@
 /* Commands to the kernel's NBD driver. They block. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/fault.h"
@@ -15,9 +16,19 @@ int netlink_connect(const char *identifier, int fd, uint32_t block_size, uint16_
  */
 int netlink_offer_socket(unsigned int index, const char *identifier, int fd, struct fault *fault);
 
-/* Waits for all I/O in flight, holding a lock that all of generic netlink needs. */
+/*
+ * After @seconds with a request unanswered the kernel drops the socket, and soon fails all I/O. 0
+ * is for ever, as in a new device. Either way it changes the queue's io_timeout.
+ */
+int netlink_set_patience(unsigned int index, const char *identifier, uint64_t seconds,
+			 struct fault *fault);
+
+/*
+ * Waits for all I/O in flight, holding a lock that all of generic netlink needs. With
+ * @ends_patience the kernel then sets that to 0, even if this process has been killed.
+ */
 int netlink_resize(unsigned int index, const char *identifier, uint64_t size_bytes,
-		   struct fault *fault);
+		   bool ends_patience, struct fault *fault);
 
 /* The kernel does not check whose device this is. */
 int netlink_disconnect(unsigned int index, struct fault *fault);

@@ -21,11 +21,12 @@ bool stream_can_receive(const struct transmission *stream)
 {
 	if (stream->state != STREAM_SERVING && stream->state != STREAM_PEEKING)
 		return false;
-	if (list_is_linked(&stream->input_waiter.node) || stream->piece_is_in_volume)
+	if (stream->piece_is_in_queue)
 		return false;
-	if (stream->filling && stream->filling->parcel)
+	if (stream->filling && stream->filling->input)
 		return true;
-	return list_is_empty(&stream->needy) && (stream->filling || stream->free_slot_count > 0);
+	return !io_is_waiting(&stream->client) &&
+	       (stream->filling || stream->free_request_count > 0);
 }
 
 /* Returns how many bytes came. With none, the stream may have changed state. */
@@ -73,26 +74,26 @@ static void take_request(struct transmission *stream, const uint8_t *header)
 		stream_finish(stream);
 		return;
 	}
-	if (stream->free_slot_count == 0) {
+	if (stream->free_request_count == 0) {
 		refuse_stream(stream, "more requests than it has tags");
 		return;
 	}
 
-	struct slot *slot = slot_get(stream);
+	struct stream_request *request = stream_request_get(stream);
 
-	slot->wire = wire;
-	slot->error = is_failed_read(stream, &wire)
-			      ? WIRE_EIO
-			      : wire_request_check(&wire, &stream->config.terms, stream->info);
+	request->wire = wire;
+	request->error = is_failed_read(stream, &wire)
+				 ? WIRE_EIO
+				 : wire_request_check(&wire, &stream->config.terms, stream->info);
 	if (wire.command == WIRE_WRITE && wire.length > 0) {
 		/* A refused write too is answered only after its payload. */
-		slot_plan_piece(slot);
-		stream->filling = slot;
+		stream_plan_piece(request);
+		stream->filling = request;
 		stream->filled_bytes = 0;
-	} else if (slot->error) {
-		slot_answer(slot);
+	} else if (request->error) {
+		stream_request_answer(request);
 	} else {
-		slot_begin(slot);
+		stream_request_begin(request);
 	}
 }
 
@@ -108,34 +109,34 @@ static void note_header(struct transmission *stream, uint32_t bytes)
 
 static void note_payload(struct transmission *stream, uint32_t bytes)
 {
-	struct slot *slot = stream->filling;
+	struct stream_request *request = stream->filling;
 
 	stream->filled_bytes += bytes;
-	if (stream->filled_bytes < slot->piece_bytes)
+	if (stream->filled_bytes < request->piece_bytes)
 		return;
 	stream->filled_bytes = 0;
-	if (slot_is_on_last_piece(slot))
+	if (is_on_last_piece(request))
 		stream->filling = NULL;
-	if (!slot->error) {
-		stream->piece_is_in_volume = !slot_is_on_last_piece(slot);
-		slot_submit(slot);
-	} else if (slot_is_on_last_piece(slot)) {
-		slot_answer(slot);
+	if (!request->error) {
+		stream->piece_is_in_queue = !is_on_last_piece(request);
+		stream_request_begin(request);
+	} else if (is_on_last_piece(request)) {
+		stream_request_answer(request);
 	} else {
-		slot->earlier_bytes += slot->piece_bytes;
-		slot_plan_piece(slot);
+		request->earlier_bytes += request->piece_bytes;
+		stream_plan_piece(request);
 	}
 }
 
 /* The rest of a payload, and the header after it. Returns true if there may be more to receive. */
 static bool receive_payload(struct transmission *stream)
 {
-	struct slot *slot = stream->filling;
-	uint32_t missing = slot->piece_bytes - stream->filled_bytes;
+	struct stream_request *request = stream->filling;
+	uint32_t missing = request->piece_bytes - stream->filled_bytes;
 	uint32_t extra =
-		slot_is_on_last_piece(slot) && stream->free_slot_count ? WIRE_REQUEST_BYTES : 0;
+		is_on_last_piece(request) && stream->free_request_count ? WIRE_REQUEST_BYTES : 0;
 	struct iovec parts[] = {
-		{ (uint8_t *)slot->request.buffer + stream->filled_bytes, missing },
+		{ (uint8_t *)request->io.buffer + stream->filled_bytes, missing },
 		{ stream->header, extra },
 	};
 	uint32_t received = receive_into(stream, parts, ARRAY_LENGTH(parts));
@@ -148,20 +149,20 @@ static bool receive_payload(struct transmission *stream)
 }
 
 /* Deals with the header or payload at @cursor, and returns how many bytes that was. */
-static uint32_t parse_next(struct transmission *stream, struct parcel *parcel, uint8_t *cursor,
+static uint32_t parse_next(struct transmission *stream, struct input_pages *input, uint8_t *cursor,
 			   uint32_t available)
 {
-	struct slot *slot = stream->filling;
+	struct stream_request *request = stream->filling;
 	uint32_t bytes;
 
-	if (slot) {
-		if (!slot->error) {
-			slot->request.buffer = cursor;
-			slot->parcel = parcel;
-			parcel->users++;
-			parcel->bytes = (uint32_t)(cursor - parcel->pages) + slot->piece_bytes;
+	if (request) {
+		if (!request->error) {
+			request->io.buffer = cursor;
+			request->input = input;
+			input->users++;
+			input->bytes = (uint32_t)(cursor - input->pages) + request->piece_bytes;
 		}
-		bytes = MIN(available, slot->piece_bytes - stream->filled_bytes);
+		bytes = MIN(available, request->piece_bytes - stream->filled_bytes);
 		note_payload(stream, bytes);
 	} else if (stream->header_bytes == 0 && available >= WIRE_REQUEST_BYTES) {
 		bytes = WIRE_REQUEST_BYTES;
@@ -174,7 +175,7 @@ static uint32_t parse_next(struct transmission *stream, struct parcel *parcel, u
 	return bytes;
 }
 
-/* No more than the free slots could take as headers. The kernel's tags see to that for it. */
+/* No more than the free requests could take as headers. The kernel's tags see to that for it. */
 static uint32_t window_bytes(const struct transmission *stream)
 {
 	uint32_t payload =
@@ -182,33 +183,35 @@ static uint32_t window_bytes(const struct transmission *stream)
 
 	if (stream->config.is_kernel)
 		return stream->window_limit;
-	return MIN(stream->window_limit, payload + stream->free_slot_count * WIRE_REQUEST_BYTES);
+	return MIN(stream->window_limit, payload + stream->free_request_count * WIRE_REQUEST_BYTES);
 }
 
-static bool receive_window(struct transmission *stream, uint8_t *pages, uint32_t bytes)
+static bool receive_window(struct transmission *stream)
 {
+	size_t bytes = stream->room.held_bytes;
+	struct input_pages *input = stream_input_get(stream, 0);
+	uint8_t *pages = input->pages;
 	struct iovec window = { pages, window_bytes(stream) };
 	uint32_t received = receive_into(stream, &window, 1);
-	struct parcel *parcel = parcel_get(stream, pages, 0);
 	enum stream_state state = stream->state;
 
 	for (uint32_t parsed = 0; parsed < received && stream->state == state;)
-		parsed += parse_next(stream, parcel, pages + parsed, received - parsed);
+		parsed += parse_next(stream, input, pages + parsed, received - parsed);
 
-	uint32_t kept = roundup(parcel->bytes, ARENA_PAGE_BYTES);
+	uint32_t kept = roundup(input->bytes, ARENA_PAGE_BYTES);
 
 	if (kept < bytes)
-		arena_put(&stream->account, pages + kept, bytes - kept);
-	parcel_put(stream, parcel);
+		arena_put(&stream->client.account, pages + kept, bytes - kept);
+	stream_input_put(stream, input);
 	return received == window.iov_len;
 }
 
 static bool awaits_long_payload(const struct transmission *stream)
 {
-	const struct slot *slot = stream->filling;
+	const struct stream_request *request = stream->filling;
 
-	return slot && !slot->error &&
-	       slot->piece_bytes >= MIN(LONG_WRITE_BYTES, stream->piece_limit);
+	return request && !request->error &&
+	       request->piece_bytes >= MIN(LONG_WRITE_BYTES, stream->piece_limit);
 }
 
 static uint32_t input_bytes(const struct transmission *stream)
@@ -217,23 +220,21 @@ static uint32_t input_bytes(const struct transmission *stream)
 					   : stream->window_limit + stream->piece_limit;
 }
 
-static bool receive_with(struct transmission *stream, uint8_t *pages)
+static bool receive_into_room(struct transmission *stream)
 {
 	if (!awaits_long_payload(stream))
-		return receive_window(stream, pages, input_bytes(stream));
-	stream->filling->parcel = parcel_get(stream, pages, input_bytes(stream));
-	stream->filling->request.buffer = pages;
+		return receive_window(stream);
+	stream->filling->input = stream_input_get(stream, input_bytes(stream));
+	stream->filling->io.buffer = stream->filling->input->pages;
 	return receive_payload(stream);
 }
 
 static bool receive_once(struct transmission *stream)
 {
-	if (stream->filling && stream->filling->parcel)
+	if (stream->filling && stream->filling->input)
 		return receive_payload(stream);
-
-	uint8_t *pages = arena_get(&stream->account, input_bytes(stream), &stream->input_waiter);
-
-	return pages && receive_with(stream, pages);
+	return io_prepare(&stream->client, &stream->room, input_bytes(stream)) &&
+	       receive_into_room(stream);
 }
 
 void stream_receive(struct transmission *stream)
@@ -242,16 +243,16 @@ void stream_receive(struct transmission *stream)
 
 	for (int i = 0; more && i < RECEIVES_PER_TURN && stream_can_receive(stream); i++) {
 		more = receive_once(stream);
-		stream_feed_needy(stream);
+		stream_start_requests(stream);
 	}
 	stream_wake(stream);
 }
 
-void stream_input_granted(struct arena_waiter *waiter, void *buffer)
+void stream_room_ready(struct io_request *room)
 {
-	struct transmission *stream = container_of(waiter, struct transmission, input_waiter);
+	struct transmission *stream = container_of(room, struct transmission, room);
 
-	receive_with(stream, buffer);
-	stream_feed_needy(stream);
+	receive_into_room(stream);
+	stream_start_requests(stream);
 	stream_wake(stream);
 }

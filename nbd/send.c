@@ -24,9 +24,9 @@ static void batch_add(struct batch *batch, const uint8_t *data, uint32_t bytes)
 	batch->bytes += bytes - skipped;
 }
 
-static bool has_more_pieces(const struct slot *slot)
+static bool has_more_pieces(const struct stream_request *request)
 {
-	return slot->wire.command == WIRE_READ && !slot->error && !slot_is_on_last_piece(slot);
+	return request->wire.command == WIRE_READ && !request->error && !is_on_last_piece(request);
 }
 
 static void gather(struct transmission *stream, struct batch *batch)
@@ -35,23 +35,23 @@ static void gather(struct transmission *stream, struct batch *batch)
 	batch->bytes = 0;
 	batch->skip_bytes = stream->sent_bytes;
 	list_for_each(node, &stream->replies) {
-		struct slot *slot = container_of(node, struct slot, node);
+		struct stream_request *request = container_of(node, struct stream_request, node);
 
-		batch_add(batch, slot->reply, slot->reply_bytes);
-		batch_add(batch, slot->data, slot->data_bytes);
-		if (batch->count + 2 > PARTS_PER_SEND || has_more_pieces(slot))
+		batch_add(batch, request->reply, request->reply_bytes);
+		batch_add(batch, request->data, request->data_bytes);
+		if (batch->count + 2 > PARTS_PER_SEND || has_more_pieces(request))
 			break;
 	}
 }
 
 /* The buffer is reused, so that a reply which has begun never waits for memory. */
-static void read_next_piece(struct slot *slot)
+static void read_next_piece(struct stream_request *request)
 {
-	if (!slot->stream->config.terms.structured_replies)
-		slot->stream->streaming = slot;
-	slot->earlier_bytes += slot->piece_bytes;
-	slot_plan_piece(slot);
-	slot_submit(slot);
+	if (!request->stream->config.terms.structured_replies)
+		request->stream->streaming = request;
+	request->earlier_bytes += request->piece_bytes;
+	stream_plan_piece(request);
+	stream_request_submit(request);
 }
 
 static void retire(struct transmission *stream, size_t bytes)
@@ -59,17 +59,18 @@ static void retire(struct transmission *stream, size_t bytes)
 	stream->moved_bytes += bytes;
 	bytes += stream->sent_bytes;
 	while (bytes > 0) {
-		struct slot *slot = container_of(stream->replies.next, struct slot, node);
-		size_t whole = (size_t)slot->reply_bytes + slot->data_bytes;
+		struct stream_request *request =
+			container_of(stream->replies.next, struct stream_request, node);
+		size_t whole = (size_t)request->reply_bytes + request->data_bytes;
 
 		if (bytes < whole)
 			break;
 		bytes -= whole;
 		list_pop(&stream->replies);
-		if (has_more_pieces(slot))
-			read_next_piece(slot);
+		if (has_more_pieces(request))
+			read_next_piece(request);
 		else
-			slot_put(slot);
+			stream_request_put(request);
 	}
 	stream->sent_bytes = (uint32_t)bytes;
 }

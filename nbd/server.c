@@ -15,8 +15,8 @@
 #define CLIENTS_MAX 32U
 #define ACCEPT_PAUSE_MS 100
 /* A client that has just exited may not have been noticed yet. */
-#define CLAIM_TRIES 10
-#define CLAIM_RETRY_US 20000
+#define LOCK_OUT_TRIES 10
+#define LOCK_OUT_RETRY_US 20000
 
 /* The first queue's worker accepts. */
 struct server {
@@ -118,22 +118,8 @@ static void server_stop(struct frontend *frontend, enum frontend_stopping how)
 		client_group_begin_stop(&server->groups[i]);
 	for (unsigned int i = 0; i < server->group_count; i++)
 		client_group_await_stop(&server->groups[i]);
+	departures_fini(&server->shared.departures);
 	free(server);
-}
-
-static int open_socket(struct socket_file *file, const struct frontend_config *config,
-		       struct fault *fault)
-{
-	int error = socket_file_open(file, config->location, fault);
-
-	if (error)
-		return error;
-	error = access_apply(config->location, config, fault);
-	if (error) {
-		socket_file_unlink(file, config->location);
-		close(file->fd);
-	}
-	return error;
 }
 
 static int server_start(const struct frontend_config *config, struct frontend **frontend,
@@ -145,9 +131,16 @@ static int server_start(const struct frontend_config *config, struct frontend **
 	if (!server)
 		return fault_out_of_memory(fault);
 
-	int error = open_socket(&server->file, config, fault);
+	int error = departures_init(&server->shared.departures);
 
+	if (error)
+		fault_set(fault, FAULT_HOST,
+			  "cannot watch for clients: %s; raise this process's limits",
+			  strerror(-error));
+	else
+		error = access_open_socket(&server->file, config, fault);
 	if (error) {
+		departures_fini(&server->shared.departures);
 		free(server);
 		return error;
 	}
@@ -178,26 +171,26 @@ static bool find_client(struct server *server, pid_t *pid)
 	return false;
 }
 
-static void server_unclaim(struct frontend *frontend)
+static void server_let_in(struct frontend *frontend)
 {
 	struct server *server = container_of(frontend, struct server, frontend);
 
 	worker_call(server->worker, resume_accepting, server);
 }
 
-static int server_claim(struct frontend *frontend, struct fault *fault)
+static int server_lock_out(struct frontend *frontend, struct fault *fault)
 {
 	struct server *server = container_of(frontend, struct server, frontend);
 	char process[HOLDER_TEXT_SIZE];
 	pid_t pid = 0;
 
 	worker_call(server->worker, pause_accepting, server);
-	for (int i = 0; i < CLAIM_TRIES; i++) {
+	for (int i = 0; i < LOCK_OUT_TRIES; i++) {
 		if (!find_client(server, &pid))
 			return 0;
-		usleep(CLAIM_RETRY_US);
+		usleep(LOCK_OUT_RETRY_US);
 	}
-	server_unclaim(frontend);
+	server_let_in(frontend);
 	return fault_set(fault, FAULT_IN_USE, "%s is connected to %s; disconnect it first",
 			 holder_describe_process(pid, process), frontend->path);
 }
@@ -210,8 +203,8 @@ static int server_resize(struct frontend *frontend, uint64_t size_bytes, struct 
 
 const struct frontend_ops frontend_nbd_socket = {
 	.start = server_start,
-	.claim = server_claim,
-	.unclaim = server_unclaim,
+	.lock_out = server_lock_out,
+	.let_in = server_let_in,
 	.resize = server_resize,
 	.stop = server_stop,
 };

@@ -1,41 +1,43 @@
-/* The state that a transmission's parts share: transmission.c, receive.c, slot.c and send.c. */
+/*
+ * The state that a transmission's parts share. Each calls only those before it: stream.c,
+ * request.c, receive.c and send.c, transmission.c.
+ */
 #pragma once
 
 #include "transmission.h"
 
 /* Pages that one receive filled. The writes whose payloads lie in them share them. */
-struct parcel {
+struct input_pages {
 	union {
 		uint8_t *pages;
-		struct parcel *next_free;
+		struct input_pages *next_free;
 	};
 	uint32_t bytes;
 	uint32_t users;
 };
 
 /* One request. One that is longer than the volume takes goes through it a piece at a time. */
-struct slot {
+struct stream_request {
 	struct list node;
 	struct transmission *stream;
 	struct wire_request wire;
 	enum wire_error error;
 	uint32_t earlier_bytes; /* in the pieces before this one */
+	uint32_t piece_limit;
 	uint32_t piece_bytes;
-	uint32_t buffer_bytes;
-	uint8_t *buffer;       /* a read's, or a block status's */
-	struct parcel *parcel; /* a write's */
+	struct input_pages *input; /* a write's */
 	const uint8_t *data;
 	uint32_t data_bytes;
 	uint8_t reply_bytes;
 	uint8_t reply[WIRE_REPLY_BYTES_MAX];
-	struct volume_request request;
+	struct io_request io; /* a read, or a block status, has its buffer from the gate */
 };
 
 enum stream_state {
 	STREAM_SERVING,
 	STREAM_PEEKING,	  /* see transmission_hand_over() */
 	STREAM_FINISHING, /* answering the requests that it has taken */
-	STREAM_HUNG_UP,	  /* waiting for the volume to give its buffers back */
+	STREAM_HUNG_UP,	  /* waiting for the queue to give its buffers back */
 };
 
 struct transmission {
@@ -45,26 +47,29 @@ struct transmission {
 	enum stream_state state;
 	struct loop_watch watch;
 	struct deferred pump;
-	struct arena_account account;
+	struct io_client client;
 	uint32_t piece_limit;
 	uint32_t window_limit;
 
 	/* Receiving. */
 	uint8_t header[WIRE_REQUEST_BYTES];
 	uint32_t header_bytes;
-	struct slot *filling; /* the write whose payload comes next */
+	struct stream_request *filling; /* the write whose payload comes next */
 	uint32_t filled_bytes;
-	bool piece_is_in_volume; /* and its buffer is needed for the next piece */
-	struct arena_waiter input_waiter;
+	bool piece_is_in_queue; /* and its buffer is needed for the next piece */
+	struct io_request room; /* only asks the gate for pages to receive into */
 
-	struct list needy; /* slots that wait for a buffer */
-	struct arena_waiter needy_waiter;
-	uint32_t in_volume;
+	/* Requests received whole, which stream_start_requests() has yet to run. */
+	struct list new_reads;
+	struct list new_writes;
+	uint32_t writes_in_queue; /* trims and zeroings too */
+	struct timer departure_timer;
 
 	/* Sending. */
 	struct list replies;
-	uint32_t sent_bytes;	/* of the first reply */
-	struct slot *streaming; /* a simple reply that has begun, and waits for its next piece */
+	uint32_t sent_bytes; /* of the first reply */
+	struct stream_request
+		*streaming; /* a simple reply that has begun, and waits for its next piece */
 	bool send_is_blocked;
 	uint64_t failed_read;
 
@@ -72,17 +77,19 @@ struct transmission {
 	uint64_t moved_bytes;
 	uint64_t moved_bytes_at_tick;
 	uint32_t quiet_ticks;
+	bool is_slow; /* the peer reads slowly, so it gets one answer at a time */
 	struct timer stall_timer;
 	struct timer peek_timer;
 	struct timer stop_timer;
 	bool is_stopping;
+	bool is_drained;
 
-	struct parcel *parcels;
-	struct parcel *free_parcels;
-	struct list free_slots;
-	uint32_t free_slot_count;
-	uint32_t slot_count;
-	struct slot slots[];
+	struct input_pages *inputs;
+	struct input_pages *free_inputs;
+	struct list free_requests;
+	uint32_t free_request_count;
+	uint32_t request_count;
+	struct stream_request requests[];
 };
 
 static inline void stream_wake(struct transmission *stream)
@@ -90,35 +97,37 @@ static inline void stream_wake(struct transmission *stream)
 	deferred_schedule(stream->scheduler, &stream->pump);
 }
 
-static inline bool slot_is_on_last_piece(const struct slot *slot)
+static inline bool is_on_last_piece(const struct stream_request *request)
 {
-	return slot->earlier_bytes + slot->piece_bytes == slot->wire.length;
+	return request->earlier_bytes + request->piece_bytes == request->wire.length;
 }
 
-/* transmission.c */
-void stream_hang_up(struct transmission *stream);
+/* stream.c */
+struct stream_request *stream_request_get(struct transmission *stream);
+void stream_request_put(struct stream_request *request);
+void stream_request_release(struct stream_request *request);
+/* Takes over the pages of stream->room. */
+struct input_pages *stream_input_get(struct transmission *stream, uint32_t bytes);
+void stream_input_put(struct transmission *stream, struct input_pages *input);
+/* Takes no more requests, and answers those that it has. */
 void stream_finish(struct transmission *stream);
+void stream_hang_up(struct transmission *stream);
+/* Closes the socket of a stream that has hung up, once other clients need not wait for it. */
+void stream_depart(struct transmission *stream);
+
+/* request.c */
+/* Sets piece_bytes for the piece that follows earlier_bytes. */
+void stream_plan_piece(struct stream_request *request);
+/* It has been received, or its next piece has. */
+void stream_request_begin(struct stream_request *request);
+void stream_start_requests(struct transmission *stream);
+void stream_request_submit(struct stream_request *request);
+void stream_request_answer(struct stream_request *request);
 
 /* receive.c */
 bool stream_can_receive(const struct transmission *stream);
 void stream_receive(struct transmission *stream);
-void stream_input_granted(struct arena_waiter *waiter, void *buffer);
+void stream_room_ready(struct io_request *room);
 
 /* send.c */
 void stream_send(struct transmission *stream);
-
-/* slot.c */
-struct slot *slot_get(struct transmission *stream);
-void slot_put(struct slot *slot);
-struct parcel *parcel_get(struct transmission *stream, uint8_t *pages, uint32_t bytes);
-void parcel_put(struct transmission *stream, struct parcel *parcel);
-/* Sets piece_bytes for the piece that follows earlier_bytes. */
-void slot_plan_piece(struct slot *slot);
-/* Runs any request but a write, once it has the buffer that it needs. */
-void slot_begin(struct slot *slot);
-void slot_submit(struct slot *slot);
-void slot_answer(struct slot *slot);
-/* Gives up the buffer of an answer that has not begun to leave. The request will run again. */
-void slot_redo(struct slot *slot);
-void stream_feed_needy(struct transmission *stream);
-void stream_needy_granted(struct arena_waiter *waiter, void *buffer);

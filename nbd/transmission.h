@@ -1,10 +1,11 @@
 /*
- * Serves one NBD connection, the kernel's or a client's, from one volume. Every call is made on
- * that volume's worker, and no event is raised from inside one.
+ * Serves one NBD connection, the kernel's or a client's, from one queue. Every call is made on
+ * that queue's worker, and no event is raised from inside one.
  */
 #pragma once
 
 #include "base/loop.h"
+#include "departures.h"
 #include "wire.h"
 
 struct transmission;
@@ -12,7 +13,7 @@ struct transmission;
 #define TRANSMISSION_NO_OFFSET UINT64_MAX
 
 struct transmission_events {
-	/* Optional. The socket is closed, but the volume may still be running its requests. */
+	/* Optional. The peer is gone, but the queue may still be running its requests. */
 	void (*hung_up)(void *owner);
 	/*
 	 * Always, and last: the transmission is gone. @failed_read is the offset of the long read
@@ -24,10 +25,13 @@ struct transmission_events {
 struct transmission_config {
 	const char *name; /* outlives the transmission */
 	struct loop *loop;
-	struct volume *volume;
+	struct io_queue *queue;
 	int fd; /* a stream socket; the transmission's own once it has started */
 	struct wire_terms terms;
-	/* The kernel has few tags and always reads, so it gets fewer slots and all the buffers. */
+	struct departures *departures; /* NULL where it is the only connection */
+	/*
+	 * The kernel has few tags and always reads, so it gets fewer requests and all the buffers.
+	 */
 	bool is_kernel;
 	/* How much of the first reply's magic number the peer has had already. */
 	uint32_t magic_bytes_sent;
@@ -40,7 +44,7 @@ struct transmission_config {
 int transmission_start(const struct transmission_config *config, struct transmission **result);
 
 /*
- * Takes no more requests, answers those that end within a second, and abandons the volume if any
+ * Takes no more requests, answers those that end within a second, and abandons the queue if any
  * is left.
  */
 void transmission_stop(struct transmission *stream);

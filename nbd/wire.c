@@ -69,11 +69,13 @@ enum wire_error wire_request_check(const struct wire_request *request,
 	    request->length > info->size_bytes - request->offset)
 		return stores ? WIRE_ENOSPC : WIRE_EINVAL;
 	if (has_payload && request->length > WIRE_PAYLOAD_BYTES_MAX)
-		return terms->structured_replies ? WIRE_EOVERFLOW : WIRE_EINVAL;
+		return WIRE_EINVAL;
 	if (stores && terms->whole_block_writes &&
 	    (request->offset % info->block_size || request->length % info->block_size))
 		return WIRE_EINVAL;
-	if ((request->flags & WIRE_FAST_ZERO) && !info->can_zero_fast)
+	/* Only deallocating is sure to be fast: otherwise the target writes every block. */
+	if ((request->flags & WIRE_FAST_ZERO) &&
+	    (!info->can_zero_fast || (request->flags & WIRE_NO_HOLE)))
 		return WIRE_ENOTSUP;
 	return WIRE_OK;
 }
@@ -145,7 +147,7 @@ uint8_t wire_reply_data(uint8_t reply[WIRE_REPLY_BYTES_MAX], const struct wire_r
 }
 
 uint8_t wire_reply_extents(uint8_t reply[WIRE_REPLY_BYTES_MAX], const struct wire_request *request,
-			   struct volume_extent *extents, uint32_t count, uint32_t *data_bytes)
+			   struct io_extent *extents, uint32_t count, uint32_t *data_bytes)
 {
 	uint8_t *descriptor = (uint8_t *)extents;
 	uint32_t left = request->length;

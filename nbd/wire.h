@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
-#include "volume/volume.h"
+#include "queue/io.h"
 
 #define WIRE_REQUEST_BYTES 28U
 #define WIRE_REPLY_BYTES_MAX 28U
@@ -49,7 +49,6 @@ enum wire_error {
 	WIRE_EIO = 5,
 	WIRE_EINVAL = 22,
 	WIRE_ENOSPC = 28,
-	WIRE_EOVERFLOW = 75,
 	WIRE_ENOTSUP = 95,
 	WIRE_ESHUTDOWN = 108,
 };
@@ -102,4 +101,4 @@ uint8_t wire_reply_data(uint8_t reply[WIRE_REPLY_BYTES_MAX], const struct wire_r
 
 /* Also rewrites @extents in place as descriptors, which take *@data_bytes. */
 uint8_t wire_reply_extents(uint8_t reply[WIRE_REPLY_BYTES_MAX], const struct wire_request *request,
-			   struct volume_extent *extents, uint32_t count, uint32_t *data_bytes);
+			   struct io_extent *extents, uint32_t count, uint32_t *data_bytes);

@@ -1,14 +1,13 @@
 #!/usr/bin/env python3
 """Fills in a man page or a completion script from `iser-attach help --json`.
 
-usage: expand.py ISER_ATTACH TEMPLATE
+usage: expand.py HELP_JSON TEMPLATE
 A line of the template that is one of the names in SECTIONS is replaced.
 """
 
 import json
 import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -139,8 +138,8 @@ SECTIONS: dict[str, Callable[[Table], Iterator[str]]] = {
 }
 
 
-def main(executable: str, template: str) -> None:
-    program = json.loads(subprocess.check_output([executable, "help", "--json"]))
+def main(help_file: str, template: str) -> None:
+    program = json.loads(Path(help_file).read_text(encoding="utf-8"))
     for line in Path(template).read_text(encoding="utf-8").splitlines():
         section = SECTIONS.get(line.strip())
         print("\n".join(section(program)) if section else line)

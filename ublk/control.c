@@ -9,20 +9,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/program.h"
-#include "blockdev/ublk_driver.h"
-
 #define CONTROL_NODE "/dev/ublk-control"
 #define CONTROL_UPDATE_SIZE 0x15
-
-void ublk_driver_load(void)
-{
-	char *arguments[] = { "/sbin/modprobe", "--quiet", "ublk_drv", NULL };
-	char complaint[FAULT_TEXT_SIZE];
-
-	if (geteuid() == 0 && access(CONTROL_NODE, F_OK))
-		program_run(arguments, complaint);
-}
 
 int ublk_control_open(struct fault *fault)
 {

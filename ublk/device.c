@@ -7,9 +7,11 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/program.h"
 #include "base/text.h"
+#include "base/threads.h"
 #include "blockdev/blockdev.h"
 #include "control.h"
 #include "queue.h"
@@ -35,6 +37,8 @@ struct device {
 	int control;
 	int fd; /* /dev/ublkcN */
 	struct ublksrv_ctrl_dev_info info;
+	pthread_t tuner;
+	bool tuner_is_late;
 	unsigned int queue_count;
 	struct ublk_queue *queues[QUEUES_MAX];
 };
@@ -47,7 +51,7 @@ static uint64_t mark_of(const char *identifier)
 
 	sha256_init(&hash);
 	sha256_update(&hash, strlen(identifier), (const uint8_t *)identifier);
-	sha256_digest(&hash, sizeof(digest), digest);
+	hash_finish(&nettle_sha256, &hash, digest, sizeof(digest));
 	return get_be64(digest);
 }
 
@@ -58,7 +62,7 @@ static int run(const struct device *device, unsigned int number, unsigned int ti
 
 static int refusal(struct fault *fault, const char *verb, int error)
 {
-	const char *remedy = "it needs Linux 6.5 or later; --nbd works on any kernel";
+	const char *remedy = "it needs Linux 6.5 or later; --nbd works on older ones";
 
 	if (error == -EPERM || error == -ENOSYS)
 		remedy =
@@ -72,6 +76,18 @@ static int refusal(struct fault *fault, const char *verb, int error)
 		remedy = "the kernel's driver is waiting for something, which `dmesg` may name";
 	return fault_set(fault, FAULT_HOST, "cannot %s a ublk device: %s; %s", verb,
 			 strerror(-error), remedy);
+}
+
+/* For the commands that carry our process ID, which some kernels compare with the host's number. */
+static int refusal_to_start(struct fault *fault, const char *verb, int error)
+{
+	if (error != -EINVAL)
+		return refusal(fault, verb, error);
+	return fault_set(
+		fault, FAULT_HOST,
+		"cannot %s a ublk device: %s; from Linux 6.16.1 it may need the host's PID "
+		"namespace, so give a container --pid host, or use --nbd",
+		verb, strerror(-error));
 }
 
 static void stop_queues(struct device *device, enum ublk_ring_fate fate)
@@ -100,7 +116,7 @@ static int start_queues(struct device *device, const struct frontend_config *con
 	for (uint16_t i = 0; i < device->info.nr_hw_queues && i < QUEUES_MAX; i++) {
 		struct ublk_queue_config queue = {
 			.name = config->name,
-			.disk = config->queues[i % config->queue_count],
+			.volume = config->queues[i % config->queue_count],
 			.device_fd = device->fd,
 			.index = i,
 			.depth = device->info.queue_depth,
@@ -120,7 +136,7 @@ static int stop_disk(struct device *device)
 	for (unsigned int i = 0; i < device->queue_count; i++)
 		ublk_queue_expect_removal(device->queues[i]);
 
-	int error = run(device, UBLK_CMD_STOP_DEV, FRONTEND_STOP_GRACE_MS);
+	int error = run(device, UBLK_CMD_STOP_DEV, IO_DRAIN_GRACE_MS);
 
 	if (error != -ETIME)
 		return error;
@@ -143,7 +159,7 @@ static void remove_device(struct device *device)
 	int error = stop_disk(device);
 
 	stop_queues(device, UBLK_RING_CLOSE);
-	blockdev_unclaim(&device->disk);
+	blockdev_let_in(&device->disk);
 	if (!is_still_ours(device))
 		return;
 	/* A write that never got a buffer ends only now. */
@@ -179,7 +195,7 @@ static int describe_disk(struct device *device, const struct volume_info *info)
 	if (!info->read_only) {
 		parameters.types |= UBLK_PARAM_TYPE_DISCARD;
 		parameters.discard = (struct ublk_param_discard){
-			.discard_granularity = physical,
+			.discard_granularity = MAX(info->trim_granularity, physical),
 			.max_discard_sectors = info->can_trim ? RANGE_SECTORS_MAX : 0,
 			.max_write_zeroes_sectors = RANGE_SECTORS_MAX,
 			.max_discard_segments = 1,
@@ -196,8 +212,9 @@ static int describe_disk(struct device *device, const struct volume_info *info)
  * device already. Killed in that wait, we could neither exit nor be replaced; a child can just wait
  * for our successor.
  */
-static void tune(const struct device *device)
+static void *tune(void *argument)
 {
+	const struct device *device = argument;
 	char script[256], complaint[FAULT_TEXT_SIZE];
 
 	text_format(script, sizeof(script),
@@ -212,29 +229,52 @@ static void tune(const struct device *device)
 			    "cannot tune %s: %s; after a crash its I/O can pause for 30 s, unless "
 			    "/sys is writable",
 			    device->disk.node, status < 0 ? strerror(-status) : complaint);
+	return NULL;
+}
+
+/*
+ * Before Linux 6.18 the start waits for the partition table to be read. From then on it is the
+ * settings that do, and they end only when the device is removed, if the target stays away.
+ */
+static int start_disk(struct device *device)
+{
+	struct timespec deadline;
+	int error = run(device, UBLK_CMD_START_DEV, START_TIMEOUT_MS);
+
+	if (!error)
+		error = thread_start(&device->tuner, "ublk-tune", tune, device);
+	if (error)
+		return error;
+	clock_gettime(CLOCK_MONOTONIC, &deadline);
+	deadline.tv_sec += START_TIMEOUT_MS / 1000;
+	device->tuner_is_late =
+		pthread_clockjoin_np(device->tuner, NULL, CLOCK_MONOTONIC, &deadline) != 0;
+	return device->tuner_is_late ? -ETIME : 0;
 }
 
 static int bring_up(struct device *device, const struct frontend_config *config,
 		    struct fault *fault)
 {
-	int error = (device->info.flags & FEATURES) == FEATURES
-			    ? describe_disk(device, &config->info)
-			    : -EOPNOTSUPP;
+	struct volume_info info = blockdev_lasting_info(config);
+	int error = (device->info.flags & FEATURES) == FEATURES ? describe_disk(device, &info)
+								: -EOPNOTSUPP;
 
 	if (error)
 		return refusal(fault, "set up", error);
 	error = start_queues(device, config, fault);
 	if (error)
 		return error;
-	error = run(device, UBLK_CMD_START_DEV, START_TIMEOUT_MS);
+	error = start_disk(device);
 	if (error == -ETIME)
 		return fault_set(fault, FAULT_UNREACHABLE,
 				 "the target did not answer while the kernel read the partition "
 				 "table; attach again once it is back");
 	if (error)
-		return refusal(fault, "start", error);
-	tune(device);
-	return blockdev_publish(&device->disk, config, fault);
+		return refusal_to_start(fault, "start", error);
+	error = blockdev_publish(&device->disk, config, fault);
+	if (!error && info.read_only != config->info.read_only)
+		error = blockdev_mark_read_only(&device->disk, true, fault);
+	return error;
 }
 
 static int create(struct device *device, const struct frontend_config *config, struct fault *fault)
@@ -257,6 +297,8 @@ static int create(struct device *device, const struct frontend_config *config, s
 	error = bring_up(device, config, fault);
 	if (error)
 		remove_device(device);
+	if (device->tuner_is_late)
+		pthread_join(device->tuner, NULL);
 	return error;
 }
 
@@ -297,7 +339,7 @@ static bool find_left_device(struct device *device, const struct frontend_config
 static int take_over(struct device *device, const struct frontend_config *config,
 		     struct fault *fault)
 {
-	uint64_t deadline_ns = monotonic_ns() + COMMAND_TIMEOUT_MS * NS_PER_MS;
+	uint64_t deadline_ns = deadline_in(COMMAND_TIMEOUT_MS);
 	int error;
 
 	blockdev_init(&device->disk, "ublkb", device->info.dev_id);
@@ -312,7 +354,7 @@ static int take_over(struct device *device, const struct frontend_config *config
 		return error;
 	error = run(device, UBLK_CMD_END_USER_RECOVERY, COMMAND_TIMEOUT_MS);
 	if (error)
-		return refusal(fault, "take over", error);
+		return refusal_to_start(fault, "take over", error);
 	/* It may be mounted, so serving it comes before all else. */
 	if (blockdev_publish(&device->disk, config, fault))
 		log_warning(config->name, "%s", fault->text);
@@ -321,7 +363,7 @@ static int take_over(struct device *device, const struct frontend_config *config
 
 static void free_device(struct device *device, enum ublk_ring_fate fate)
 {
-	blockdev_unclaim(&device->disk);
+	blockdev_let_in(&device->disk);
 	stop_queues(device, fate);
 	close(device->control);
 	free(device);
@@ -331,7 +373,7 @@ static void device_stop(struct frontend *frontend, enum frontend_stopping how)
 {
 	struct device *device = container_of(frontend, struct device, frontend);
 
-	if (how == FRONTEND_REMOVE)
+	if (how != FRONTEND_HAND_OVER)
 		remove_device(device);
 	free_device(device, UBLK_RING_CLOSE_AT_EXIT);
 }
@@ -353,7 +395,7 @@ static int device_start(const struct frontend_config *config, struct frontend **
 	*device = (struct device){
 		.frontend.ops = &frontend_ublk_device,
 		.name = config->name,
-		.disk.claim_fd = -1,
+		.disk.lock_out_fd = -1,
 		.control = control,
 		.fd = -1,
 	};
@@ -371,19 +413,19 @@ static int device_start(const struct frontend_config *config, struct frontend **
 	return 0;
 }
 
-static int device_claim(struct frontend *frontend, struct fault *fault)
+static int device_lock_out(struct frontend *frontend, struct fault *fault)
 {
 	struct device *device = container_of(frontend, struct device, frontend);
 
 	/* Another program removed it. */
 	if (blockdev_size_bytes(&device->disk) == 0)
 		return 0;
-	return blockdev_claim(&device->disk, fault);
+	return blockdev_lock_out(&device->disk, fault);
 }
 
-static void device_unclaim(struct frontend *frontend)
+static void device_let_in(struct frontend *frontend)
 {
-	blockdev_unclaim(&container_of(frontend, struct device, frontend)->disk);
+	blockdev_let_in(&container_of(frontend, struct device, frontend)->disk);
 }
 
 static int device_resize(struct frontend *frontend, uint64_t size_bytes, struct fault *fault)
@@ -396,16 +438,22 @@ static int device_resize(struct frontend *frontend, uint64_t size_bytes, struct 
 				    size_bytes >> SECTOR_SHIFT);
 	if (blockdev_size_bytes(&device->disk) >= size_bytes)
 		return 0;
-	return fault_set(
-		fault, FAULT_HOST,
-		"the LUN has grown, but a ublk device cannot before Linux 6.16; detach and "
-		"attach it again to use the new space, or use --nbd, which can");
+	return fault_set(fault, FAULT_HOST,
+			 "a ublk device cannot before Linux 6.16; detach and attach it again to "
+			 "use the new space, or use --nbd, which can");
+}
+
+static int device_set_read_only(struct frontend *frontend, bool read_only, struct fault *fault)
+{
+	return blockdev_set_read_only(&container_of(frontend, struct device, frontend)->disk,
+				      read_only, fault);
 }
 
 const struct frontend_ops frontend_ublk_device = {
 	.start = device_start,
-	.claim = device_claim,
-	.unclaim = device_unclaim,
+	.lock_out = device_lock_out,
+	.let_in = device_let_in,
+	.set_read_only = device_set_read_only,
 	.resize = device_resize,
 	.stop = device_stop,
 };

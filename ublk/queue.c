@@ -2,6 +2,10 @@
  * One hardware queue of a ublk device. A tag has a buffer only while it has a request: the kernel
  * asks for a write's buffer before it fills it, and takes a read's with the answer. One system call
  * carries all of a turn's answers and brings back all new requests.
+ *
+ * The kernel raises a flag in the ring when it has requests to hand over. The loop polls that flag
+ * from an exchange until it next sleeps, and otherwise waits for the doorbell, so that a busy queue
+ * is not signalled and an idle one costs nothing.
  */
 #include "queue.h"
 
@@ -24,32 +28,30 @@
 struct tag {
 	struct list node;
 	struct ublk_queue *queue;
-	void *buffer;
-	uint32_t buffer_bytes;
-	struct volume_request request;
+	struct io_request request;
 };
 
 struct ublk_queue {
 	struct ublk_queue_config config;
 	struct loop *loop;
 	const struct volume_info *info;
-	struct arena_account *buffers;
+	struct io_client client;
 	struct io_uring ring;
 	const struct ublksrv_io_desc *descriptors;
+	struct loop_poller poller;
 	struct loop_watch doorbell;
 	struct deferred pump;
 	struct timer retry_timer;
 
-	struct list needy; /* tags that wait for a buffer */
-	struct arena_waiter waiter;
 	struct list answered; /* their buffers are in use until the next submission */
-	uint32_t in_volume;
+
+	bool flag_is_stuck;
 
 	int start_error;
 	atomic_bool expects_removal;
 	bool is_stopping;
+	bool is_drained;
 	bool has_stopped;
-	struct timer stop_timer;
 	struct worker_job *awaiting_stop;
 	struct tag tags[];
 };
@@ -78,7 +80,7 @@ static void queue_command(struct tag *tag, unsigned int number, int result)
 		.q_id = queue->config.index,
 		.tag = tag_number(tag),
 		.result = result,
-		.addr = (uintptr_t)tag->buffer,
+		.addr = (uintptr_t)tag->request.buffer,
 	};
 
 	io_uring_prep_rw(IORING_OP_URING_CMD, entry, queue->config.device_fd, NULL, 0, 0);
@@ -88,87 +90,57 @@ static void queue_command(struct tag *tag, unsigned int number, int result)
 	wake(queue);
 }
 
-static void release_buffer(struct tag *tag)
-{
-	if (tag->buffer)
-		arena_put(tag->queue->buffers, tag->buffer, tag->buffer_bytes);
-	tag->buffer = NULL;
-}
-
 static void answer(struct tag *tag, int result)
 {
 	queue_command(tag, UBLK_IO_COMMIT_AND_FETCH_REQ, result);
 	list_append(&tag->queue->answered, &tag->node);
 }
 
-static void request_done(struct volume_request *request)
+static void request_done(struct io_request *request)
 {
 	struct tag *tag = container_of(request, struct tag, request);
 	struct ublk_queue *queue = tag->queue;
 
-	queue->in_volume--;
+	/* Left unanswered, it is sent again to the process that takes over. */
 	if (request->error == -ESHUTDOWN && queue->is_stopping)
-		wake(queue);
-	else if (request->error)
+		return;
+	if (request->error)
 		answer(tag, request->error == -ENOSPC ? -ENOSPC : -EIO);
 	else
-		answer(tag, tag->buffer ? (int)request->length : 0);
+		answer(tag, tag->request.buffer ? (int)request->length : 0);
 }
 
-static void submit(struct tag *tag, enum volume_op op)
+static void submit(struct tag *tag, enum io_op op)
 {
 	const struct ublksrv_io_desc *descriptor = descriptor_of(tag);
-	struct volume_request *request = &tag->request;
+	struct io_request *request = &tag->request;
 	struct ublk_queue *queue = tag->queue;
 
 	request->op = op;
-	request->flags = (descriptor->op_flags & UBLK_IO_F_FUA ? VOLUME_FUA : 0) |
-			 (descriptor->op_flags & UBLK_IO_F_NOUNMAP ? VOLUME_KEEP_SPACE : 0);
-	request->offset = op == VOLUME_FLUSH ? 0 : descriptor->start_sector << SECTOR_SHIFT;
+	request->flags = (descriptor->op_flags & UBLK_IO_F_FUA ? IO_FUA : 0) |
+			 (descriptor->op_flags & UBLK_IO_F_NOUNMAP ? IO_KEEP_SPACE : 0);
+	request->offset = op == IO_FLUSH ? 0 : descriptor->start_sector << SECTOR_SHIFT;
 	request->length = (uint64_t)descriptor->nr_sectors << SECTOR_SHIFT;
-	request->buffer = tag->buffer;
-	/* The device may date from a process with more memory. The kernel asks again for the rest.
-	 */
-	if (tag->buffer)
+	/* The device may date from a process with more memory. The kernel asks for the rest. */
+	if (tag->request.buffer)
 		request->length = MIN(request->length, queue->info->max_request_bytes);
-	queue->in_volume++;
-	volume_submit(queue->config.disk.volume, request);
+	io_submit(&queue->client, request);
 }
 
-static void feed_first_needy(struct ublk_queue *queue, void *buffer)
+static void buffer_ready(struct io_request *request)
 {
-	struct tag *tag = container_of(list_pop(&queue->needy), struct tag, node);
+	struct tag *tag = container_of(request, struct tag, request);
 
-	tag->buffer = buffer;
 	if (ublksrv_get_op(descriptor_of(tag)) == UBLK_IO_OP_READ)
-		submit(tag, VOLUME_READ);
+		submit(tag, IO_READ);
 	else
 		queue_command(tag, UBLK_IO_NEED_GET_DATA, 0);
 }
 
-static void feed_needy(struct ublk_queue *queue)
-{
-	while (!list_is_empty(&queue->needy) && !list_is_linked(&queue->waiter.node)) {
-		struct tag *tag = container_of(queue->needy.next, struct tag, node);
-		void *buffer = arena_get(queue->buffers, tag->buffer_bytes, &queue->waiter);
-
-		if (buffer)
-			feed_first_needy(queue, buffer);
-	}
-}
-
-static void buffer_granted(struct arena_waiter *waiter, void *buffer)
-{
-	struct ublk_queue *queue = container_of(waiter, struct ublk_queue, waiter);
-
-	feed_first_needy(queue, buffer);
-	feed_needy(queue);
-}
-
 static void need_buffer(struct tag *tag, uint32_t bytes)
 {
-	tag->buffer_bytes = bytes;
-	list_append(&tag->queue->needy, &tag->node);
+	if (io_prepare(&tag->queue->client, &tag->request, bytes))
+		buffer_ready(&tag->request);
 }
 
 static void fetch_payload(struct tag *tag)
@@ -177,7 +149,7 @@ static void fetch_payload(struct tag *tag)
 	uint32_t bytes = descriptor_of(tag)->nr_sectors << SECTOR_SHIFT;
 
 	/* The kernel copies all of a write or none, and cannot be told to fail one yet. */
-	if (bytes > queue->buffers->limit_bytes)
+	if (bytes > io_memory_bytes(queue->client.queue))
 		log_error(queue->config.name,
 			  "a write of %u bytes waits, because this process has less locked memory "
 			  "than the one that made the device; raise the limit and restart it",
@@ -196,16 +168,16 @@ static void take_request(struct tag *tag)
 				     tag->queue->info->max_request_bytes));
 		break;
 	case UBLK_IO_OP_WRITE:
-		submit(tag, VOLUME_WRITE);
+		submit(tag, IO_WRITE);
 		break;
 	case UBLK_IO_OP_FLUSH:
-		submit(tag, VOLUME_FLUSH);
+		submit(tag, IO_FLUSH);
 		break;
 	case UBLK_IO_OP_DISCARD:
-		submit(tag, VOLUME_TRIM);
+		submit(tag, IO_TRIM);
 		break;
 	case UBLK_IO_OP_WRITE_ZEROES:
-		submit(tag, VOLUME_ZERO);
+		submit(tag, IO_ZERO);
 		break;
 	default:
 		answer(tag, -EOPNOTSUPP);
@@ -235,30 +207,65 @@ static void reap(struct ublk_queue *queue)
 		count++;
 	}
 	io_uring_cq_advance(&queue->ring, count);
-	feed_needy(queue);
+}
+
+static bool flag_is_raised(const struct ublk_queue *queue)
+{
+	return IO_URING_READ_ONCE(*queue->ring.sq.kflags) & IORING_SQ_TASKRUN;
+}
+
+static void use_flag(struct ublk_queue *queue)
+{
+	if (list_is_linked(&queue->poller.node))
+		return;
+	io_uring_cq_eventfd_toggle(&queue->ring, false);
+	loop_poller_add(queue->loop, &queue->poller);
+}
+
+/* What came before this rang nothing, so the caller must look once more. */
+static void use_doorbell(struct ublk_queue *queue)
+{
+	loop_poller_remove(queue->loop, &queue->poller);
+	io_uring_cq_eventfd_toggle(&queue->ring, true);
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
+/*
+ * The kernel raises the flag after it has queued a request, which we may have taken by then. It
+ * then stays up until the next request, and polling it would keep the worker from ever sleeping.
+ */
+static void review_flag(struct ublk_queue *queue)
+{
+	bool was_stuck = queue->flag_is_stuck;
+
+	queue->flag_is_stuck = flag_is_raised(queue) && !io_uring_cq_ready(&queue->ring);
+	if (!queue->flag_is_stuck) {
+		use_flag(queue);
+	} else if (!was_stuck) {
+		use_doorbell(queue);
+		wake(queue);
+	}
 }
 
 /* The kernel touches our buffers only inside this call. Returns false if it left commands. */
 static bool exchange_with_kernel(struct ublk_queue *queue)
 {
-	/* What completes during the call is about to be seen, and need not wake the loop again. */
-	io_uring_cq_eventfd_toggle(&queue->ring, false);
+	if (!queue->flag_is_stuck)
+		use_flag(queue);
 	io_uring_submit_and_get_events(&queue->ring);
-	io_uring_cq_eventfd_toggle(&queue->ring, true);
-	atomic_thread_fence(memory_order_seq_cst);
-	if (IO_URING_READ_ONCE(*queue->ring.sq.kflags) & IORING_SQ_TASKRUN)
-		wake(queue);
+	review_flag(queue);
 	return io_uring_sq_ready(&queue->ring) == 0;
 }
 
 static void shut_down(struct ublk_queue *queue)
 {
-	timer_stop(&queue->stop_timer);
 	timer_stop(&queue->retry_timer);
 	deferred_cancel(&queue->pump);
+	loop_poller_remove(queue->loop, &queue->poller);
 	loop_watch_remove(queue->loop, &queue->doorbell);
 	for (uint16_t i = 0; i < queue->config.depth; i++)
-		release_buffer(&queue->tags[i]);
+		io_release(&queue->tags[i].request);
+	io_client_close(&queue->client);
 	queue->has_stopped = true;
 	if (queue->awaiting_stop)
 		worker_job_finish(queue->awaiting_stop);
@@ -269,7 +276,7 @@ static void pump(struct deferred *deferred)
 	struct ublk_queue *queue = container_of(deferred, struct ublk_queue, pump);
 	bool submitted_all = exchange_with_kernel(queue);
 
-	if (queue->is_stopping && queue->in_volume == 0) {
+	if (queue->is_drained) {
 		shut_down(queue);
 		return;
 	}
@@ -278,9 +285,24 @@ static void pump(struct deferred *deferred)
 		return;
 	}
 	while (!list_is_empty(&queue->answered))
-		release_buffer(container_of(list_pop(&queue->answered), struct tag, node));
+		io_release(&container_of(list_pop(&queue->answered), struct tag, node)->request);
 	if (!queue->is_stopping)
 		reap(queue);
+}
+
+static bool poll_flag(struct loop_poller *poller)
+{
+	struct ublk_queue *queue = container_of(poller, struct ublk_queue, poller);
+	bool has_requests = flag_is_raised(queue);
+
+	if (has_requests)
+		wake(queue);
+	return has_requests;
+}
+
+static void prepare_to_sleep(struct loop_poller *poller)
+{
+	use_doorbell(container_of(poller, struct ublk_queue, poller));
 }
 
 static void doorbell_rang(struct loop_watch *watch, uint32_t events)
@@ -293,9 +315,12 @@ static void retry_submission(struct timer *timer)
 	wake(container_of(timer, struct ublk_queue, retry_timer));
 }
 
-static void give_up(struct timer *timer)
+static void on_drained(struct io_client *client)
 {
-	volume_abandon(container_of(timer, struct ublk_queue, stop_timer)->config.disk.volume);
+	struct ublk_queue *queue = container_of(client, struct ublk_queue, client);
+
+	queue->is_drained = true;
+	wake(queue);
 }
 
 /* The kernel ties the ring, and the queue, to the thread that first uses them. */
@@ -319,10 +344,11 @@ static void start_on_worker(void *argument)
 		io_uring_queue_exit(&queue->ring);
 		return;
 	}
-	queue->info = volume_info(queue->config.disk.volume);
-	queue->buffers = volume_buffers(queue->config.disk.volume);
+	queue->info = io_info(queue->config.volume.io);
+	io_client_open(&queue->client, queue->config.volume.io, SIZE_MAX);
 	for (uint16_t i = 0; i < queue->config.depth; i++) {
 		queue->tags[i].queue = queue;
+		queue->tags[i].request.ready = buffer_ready;
 		queue->tags[i].request.done = request_done;
 		queue_command(&queue->tags[i], UBLK_IO_FETCH_REQ, 0);
 	}
@@ -350,13 +376,11 @@ int ublk_queue_start(const struct ublk_queue_config *config, struct ublk_queue *
 	if (!queue)
 		return -ENOMEM;
 	queue->config = *config;
-	queue->loop = worker_loop(config->disk.worker);
+	queue->loop = worker_loop(config->volume.worker);
 	queue->pump.run = pump;
-	queue->waiter.granted = buffer_granted;
 	queue->retry_timer.expired = retry_submission;
-	queue->stop_timer.expired = give_up;
-	list_init(&queue->needy);
 	list_init(&queue->answered);
+	queue->poller = (struct loop_poller){ .poll = poll_flag, .arm = prepare_to_sleep };
 	queue->doorbell.ready = doorbell_rang;
 	queue->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	queue->descriptors = mmap(NULL, descriptor_bytes(config->depth), PROT_READ,
@@ -364,7 +388,7 @@ int ublk_queue_start(const struct ublk_queue_config *config, struct ublk_queue *
 	if (queue->doorbell.fd < 0 || queue->descriptors == MAP_FAILED)
 		queue->start_error = -errno;
 	else
-		worker_call(config->disk.worker, start_on_worker, queue);
+		worker_call(config->volume.worker, start_on_worker, queue);
 
 	int error = queue->start_error;
 
@@ -380,14 +404,14 @@ void ublk_queue_expect_removal(struct ublk_queue *queue)
 	queue->expects_removal = true;
 }
 
-static void abandon_volume(void *volume)
+static void abandon_io(void *io_queue)
 {
-	volume_abandon(volume);
+	io_abandon(io_queue);
 }
 
 void ublk_queue_fail_requests(struct ublk_queue *queue)
 {
-	worker_call(queue->config.disk.worker, abandon_volume, queue->config.disk.volume);
+	worker_call(queue->config.volume.worker, abandon_io, queue->config.volume.io);
 }
 
 static void stop_on_worker(void *argument)
@@ -395,14 +419,12 @@ static void stop_on_worker(void *argument)
 	struct ublk_queue *queue = argument;
 
 	queue->is_stopping = true;
-	arena_cancel(&queue->waiter);
-	timer_start(loop_scheduler(queue->loop), &queue->stop_timer, FRONTEND_STOP_GRACE_MS);
-	wake(queue);
+	io_drain(&queue->client, IO_DRAIN_GRACE_MS, on_drained);
 }
 
 void ublk_queue_begin_stop(struct ublk_queue *queue)
 {
-	worker_call(queue->config.disk.worker, stop_on_worker, queue);
+	worker_call(queue->config.volume.worker, stop_on_worker, queue);
 }
 
 static void await_stop(struct worker_job *job, void *argument)
@@ -417,7 +439,7 @@ static void await_stop(struct worker_job *job, void *argument)
 
 void ublk_queue_finish_stop(struct ublk_queue *queue, enum ublk_ring_fate fate)
 {
-	worker_await(queue->config.disk.worker, await_stop, queue);
+	worker_await(queue->config.volume.worker, await_stop, queue);
 	if (fate == UBLK_RING_CLOSE)
 		io_uring_queue_exit(&queue->ring);
 	free_queue(queue);

@@ -7,7 +7,7 @@ struct ublk_queue;
 
 struct ublk_queue_config {
 	const char *name; /* outlives the queue */
-	struct disk_queue disk;
+	struct volume_queue volume;
 	int device_fd; /* /dev/ublkcN; stays the caller's */
 	uint16_t index;
 	uint16_t depth;
@@ -19,10 +19,10 @@ int ublk_queue_start(const struct ublk_queue_config *config, struct ublk_queue *
 /* The device is about to be stopped, which is then no error. */
 void ublk_queue_expect_removal(struct ublk_queue *queue);
 
-/* Abandons the volume, so that every request is soon answered with an error. */
+/* Abandons the volume's queue, so that every request is soon answered with an error. */
 void ublk_queue_fail_requests(struct ublk_queue *queue);
 
-/* Takes no more requests, answers those that end within a second, then abandons the volume. */
+/* Takes no more requests, answers those that end within a second, then abandons the rest. */
 void ublk_queue_begin_stop(struct ublk_queue *queue);
 
 /*

@@ -5,6 +5,7 @@
 . "$(dirname "$0")/../measure.sh"
 
 NBD_PEER=/dev/nbd15
+RUN_SECONDS=${RUN_SECONDS:-2}
 
 parse_url() {
 	[[ $URL =~ ^(iser|iscsi)://([^/@]+)/([^/]+)/([0-9]+)$ ]] ||
@@ -52,7 +53,6 @@ attach_qemu_nbd() {
 }
 
 measure_url() {
-	local block_size
 	parse_url
 	note_machine
 	ACCESS=()
@@ -60,14 +60,16 @@ measure_url() {
 		ACCESS=(--read-only)
 		WORKLOADS=(randread-4k-1 randread-4k-32 read-256k-16)
 	fi
-	attach_ours socket "$URL" --socket "$WORK/ours.sock" "${ACCESS[@]}"
-	block_size=$(as_subject socket iser-attach list --json | jq '.[0].block_size')
-	bare_runs "$URL" "$URL" "$block_size"
+	ONLY=. attach_ours socket "$URL" --socket "$WORK/ours.sock" "${ACCESS[@]}"
+	BLOCK_BYTES=$(as_subject socket iser-attach list --json | jq '.[0].block_size')
+	use_directly bench bench "$URL"
+	use_directly iscsi-perf iscsi-perf "$URL"
+	WORKLOADS_OF[bench]=${WORKLOADS_OF[iscsi-perf]}
 	attach_ours nbd "$URL" --nbd "${ACCESS[@]}" || note "Left out: nbd" "it could not be attached"
 	attach_ours ublk "$URL" --ublk "${ACCESS[@]}" || note "Left out: ublk" "it could not be attached"
 	attach_kernel || note "Left out: kernel" "open-iscsi cannot log in, or knows the target already"
 	attach_qemu_nbd || note "Left out: qemu-nbd" "it could not be attached to $NBD_PEER"
-	fio_runs socket nbd qemu-nbd ublk kernel
+	rounds every_workload socket nbd qemu-nbd ublk kernel bench iscsi-perf
 }
 
 in_place measure_url "$1"

@@ -1,4 +1,4 @@
-/* Socket addresses of either family. */
+/* Socket addresses of either family, and TCP connections to them. */
 #pragma once
 
 #include <net/if.h>
@@ -30,6 +30,14 @@ bool address_find_interface(const struct sockaddr_storage *address, char name[IF
 /* Starts a non-blocking TCP connection without Nagle. Returns it, or a negative errno. */
 int address_connect(const struct sockaddr_storage *peer, const struct sockaddr_storage *source,
 		    struct fault *fault);
+
+/* The traffic class of what a socket of either family sends from now on. */
+void address_set_tos(int fd, uint8_t tos);
+/*
+ * After an ordinary close, or our death, the kernel goes on sending what it holds for minutes: old
+ * writes, which could land on newer ones. A socket that resets throws them away.
+ */
+void address_set_reset_on_close(int fd, bool reset);
 
 /* Puts the @error of a failed connect() in words, with its remedy. */
 int address_connect_fault(struct fault *fault, int error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <endian.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/param.h> /* MIN, MAX, roundup and howmany */
@@ -58,4 +59,9 @@ static inline void put_be64(uint8_t *field, uint64_t value)
 {
 	value = htobe64(value);
 	memcpy(field, &value, sizeof(value));
+}
+
+static inline bool is_all_zeros(const uint8_t *data, size_t length)
+{
+	return length == 0 || (data[0] == 0 && memcmp(data, data + 1, length - 1) == 0);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <time.h>
 
 /* The values are the documented exit codes. */
 enum fault_kind {
@@ -24,6 +25,8 @@ enum fault_detail {
 	FAULT_AT_LOGIN,		    /* any other failure once connected, before the login's end */
 	FAULT_NO_ISER_THERE,	    /* the portal answers, and turns iSER down */
 	FAULT_BAD_URL,
+	FAULT_PATH_TAKEN, /* a front end could not start, as another has its place */
+	FAULT_RESERVED,	  /* the LUN is another host's, or vacant */
 };
 
 #define FAULT_TEXT_SIZE 768
@@ -31,6 +34,7 @@ enum fault_detail {
 struct fault {
 	enum fault_kind kind;
 	enum fault_detail detail; /* fault_set() clears it */
+	time_t when;
 	/* "cause; remedy", on one line. Always valid UTF-8 with no control characters. */
 	char text[FAULT_TEXT_SIZE];
 };

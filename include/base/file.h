@@ -1,7 +1,8 @@
-/* Small files that must never be seen half written. These calls block. */
+/* Small files that must never be seen half written, and locks. These calls block. */
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/fault.h"
@@ -29,3 +30,11 @@ int file_sync_name(const char *path, struct fault *fault);
 
 /* mkdir -p. @mode applies to the last directory only. */
 int file_make_directory(const char *path, mode_t mode, struct fault *fault);
+
+/*
+ * Locks a number among all who use @directory, in any process, until file_unlock() or death. It
+ * writes nothing, so the directory may be full or read-only. Returns the lock, or -EBUSY if
+ * another has it, or the system's errno, negated.
+ */
+int file_lock_number(const char *directory, uint64_t number, struct fault *fault);
+void file_unlock(int lock);

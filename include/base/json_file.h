@@ -6,8 +6,15 @@
 
 #include "base/fault.h"
 
-/* As file_read(), and -EBADMSG if it is not JSON. *@document is NULL on any error. */
-int json_file_read(const char *path, size_t limit_bytes, json_t **document, struct fault *fault);
+#define JSON_FILE_DAMAGED (-EBADMSG)
+#define JSON_FILE_TOO_NEW (-EPROTONOSUPPORT)
+
+/*
+ * Reads a stored format, whose "version" is from 1 to @newest_version. Fails as file_read() does,
+ * or with one of the two above. *@document is NULL on any error.
+ */
+int json_file_load(const char *path, size_t limit_bytes, int newest_version, json_t **document,
+		   struct fault *fault);
 
 enum json_file_keeping { JSON_FILE_SYNCED, JSON_FILE_UNSYNCED };
 

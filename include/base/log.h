@@ -1,6 +1,6 @@
 /*
  * Log lines, from any thread. @subject names the object (a volume, a portal) or is NULL. Lines
- * are made printable and are rate-limited for each format string.
+ * are made printable, and are rate-limited for each level, subject and format together.
  */
 #pragma once
 
@@ -22,7 +22,8 @@ enum log_style {
 
 /*
  * Until this is called lines go straight to standard error. Afterwards a thread writes them, and
- * a line that finds its queue full is counted and dropped, so that logging never blocks.
+ * a line that finds its queue full is counted and dropped, so that logging never blocks. The
+ * queue keeps room for warnings and errors, and of that some for those that do not repeat.
  */
 int log_start_writer(enum log_style style);
 /* Writes what is queued and ends the thread. */

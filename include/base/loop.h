@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 
 #include "base/scheduler.h"
+#include "base/threads.h"
 
 struct loop;
 
@@ -38,6 +39,9 @@ struct scheduler *loop_scheduler(struct loop *loop);
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
 
+/* Raises, or lowers again, the most commands in flight at which the loop polls. */
+void loop_extend_polling(struct loop *loop, int32_t commands);
+
 int loop_watch_add(struct loop *loop, struct loop_watch *watch, uint32_t events);
 /* Makes no system call when @events is unchanged. */
 void loop_watch_set(struct loop *loop, struct loop_watch *watch, uint32_t events);
@@ -50,6 +54,3 @@ void loop_poller_remove(struct loop *loop, struct loop_poller *poller);
 
 /* Any thread; lock-free. One sender's messages run in the order in which it posted them. */
 void loop_post(struct loop *loop, struct loop_message *message);
-
-/* The monotonic clock, for threads that have no scheduler. */
-uint64_t monotonic_ns(void);

@@ -53,6 +53,12 @@ uint64_t scheduler_random(struct scheduler *scheduler);
 /* Restarts a timer that is armed. Takes time linear in the armed timers: not for each I/O. */
 void timer_start(struct scheduler *scheduler, struct timer *timer, uint64_t delay_ms);
 
+/* Rounded down, and 0 once it has passed. */
+static inline uint64_t scheduler_ms_until(const struct scheduler *scheduler, uint64_t deadline_ns)
+{
+	return deadline_ns > scheduler->now_ns ? (deadline_ns - scheduler->now_ns) / NS_PER_MS : 0;
+}
+
 static inline void scheduler_command_sent(struct scheduler *scheduler)
 {
 	scheduler->commands++;

@@ -4,6 +4,17 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <string.h>
+
+static inline bool text_starts_with(const char *text, const char *start)
+{
+	return strncmp(text, start, strlen(start)) == 0;
+}
+
+static inline const char *text_or_null(const char *text)
+{
+	return *text ? text : NULL;
+}
 
 /* Replaces control characters and bytes that are not UTF-8 with '?', in place. */
 void text_make_printable(char *text);

@@ -1,17 +1,9 @@
 /* A thread that runs an event loop, and the way other threads make calls on it. */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/loop.h"
 
 struct worker;
-
-/*
- * pthread_create() with a small stack, because the daemon locks all of it, and with every signal
- * blocked. Returns 0 or a negative errno.
- */
-int thread_start(pthread_t *thread, const char *name, void *(*main)(void *), void *argument);
 
 int worker_new(const char *name, struct worker **result);
 /* Stops the loop and joins the thread. */

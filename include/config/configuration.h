@@ -1,5 +1,4 @@
-/* iser-attach.conf and conf.d/: reading them, and adding and removing volumes. These calls block.
- */
+/* Reads iser-attach.conf and conf.d/, and adds and removes volumes there. These calls block. */
 #pragma once
 
 #include "base/log.h"
@@ -57,12 +56,28 @@ int configuration_volume_options(const struct configuration *configuration,
 				 const struct configured_volume *volume,
 				 struct attach_options *options, struct fault *fault);
 
+/* With the state directory and a name. The daemon keeps these. */
+#define STANDBY_FILE_FORMAT "%s/standby/%s"
+
+/* Whether it is to be attached at boot: one that stands by is not. Opens no secret file. */
+bool configuration_volume_is_automatic(const struct configuration *configuration,
+				       const struct configured_volume *volume);
+
+/* Prometheus's text for each of those: 0 if it is a key of @attached, and else 1. */
+void configuration_print_absences(const struct configuration *configuration, const json_t *attached,
+				  FILE *stream);
+
 /*
  * Writes conf.d/volume-NAME.conf, and any secret that has no lasting file of its own to secrets/.
- * A crash leaves the old definition or the new. Refuses to override one in another file.
+ * A crash leaves the old definition or the new. Refuses to override one in another file. Returns 1
+ * if that changes anything, which with @is_dry_run is all that it finds out. Otherwise @options
+ * become what the configuration now gives, with its names for the secret files.
  */
-int configuration_persist(const struct configuration *configuration,
-			  const struct attach_options *options, struct fault *fault);
+int configuration_persist(const struct configuration *configuration, struct attach_options *options,
+			  bool is_dry_run, struct fault *fault);
+/* If @copy is one that configuration_persist() made, and @original now has @secret, so will it. */
+int configuration_renew_secret(const struct directories *directories, const char *copy,
+			       const char *original, const char *secret, struct fault *fault);
 
 /* Undoes that: 1 if it did, 0 if there was nothing. Refuses a volume defined in another file. */
 int configuration_forget(const struct configuration *configuration, const char *name,

@@ -9,19 +9,20 @@
 
 #include <jansson.h>
 
+#include "base/list.h"
 #include "config/directories.h"
-#include "frontend.h"
 #include "input/name.h"
 #include "input/url.h"
-
-enum frontend_kind { FRONTEND_NBD, FRONTEND_UBLK, FRONTEND_FUSE, FRONTEND_SOCKET };
+#include "values/disk.h"
+#include "values/frontend.h"
+#include "values/options.h"
 
 /* Whether the daemon attaches a configured volume unasked, when it starts or reloads. */
 enum startup { STARTUP_AUTOMATIC, STARTUP_MANUAL };
 
 /* A plain value, safe to copy. It holds secrets. */
 struct attach_options {
-	struct disk_options disk; /* portals[0] is the URL's */
+	struct volume_options volume; /* portals[0] is the URL's */
 	bool has_lun;
 	char name[VOLUME_NAME_SIZE];
 	enum frontend_kind frontend;
@@ -29,6 +30,7 @@ struct attach_options {
 	uid_t owner;		 /* these three default to FRONTEND_DEFAULT_* */
 	gid_t group;
 	mode_t mode;
+	bool expose_client_memory;
 	enum startup startup;
 	char identity[VOLUME_IDENTITY_SIZE]; /* the disk that is expected; empty for any */
 	char chap_secret_file[PATH_MAX];
@@ -44,13 +46,14 @@ enum option_scope {
 };
 
 enum option_trait {
-	OPTION_REPEATS = 1 << 0,   /* each value adds to a list */
-	OPTION_KEY_ONLY = 1 << 1,  /* a key, but no --flag: the URL, and secrets */
-	OPTION_SECRET = 1 << 2,	   /* never shown */
-	OPTION_ONE_TIME = 1 << 3,  /* never saved, compared or configured: preempt */
-	OPTION_LIVE = 1 << 4,	   /* attach_options_change() takes it */
-	OPTION_OWN = 1 << 5,	   /* of one volume, so not for defaults or targets */
-	OPTION_NEGATABLE = 1 << 6, /* --no-NAME is worth showing; every switch takes it */
+	OPTION_REPEATS = 1 << 0,    /* each value adds to a list */
+	OPTION_KEY_ONLY = 1 << 1,   /* a key, but no --flag: the URL, and secrets */
+	OPTION_SECRET = 1 << 2,	    /* never shown */
+	OPTION_ONE_TIME = 1 << 3,   /* never saved, compared or configured: preempt */
+	OPTION_LIVE = 1 << 4,	    /* it can change while the volume is in use */
+	OPTION_OWN = 1 << 5,	    /* of one volume, so not for defaults or targets */
+	OPTION_NEGATABLE = 1 << 6,  /* --no-NAME is worth showing; every switch takes it */
+	OPTION_ONLY_IF_ON = 1 << 7, /* else left out, for a daemon that is too old to know it */
 };
 
 struct option_info {
@@ -82,10 +85,6 @@ int attach_options_set_json(struct attach_options *options, json_t *object, stru
 
 bool attach_options_given(const struct attach_options *options, const char *key);
 
-/* Replaces the value of an option that may change while attached. Refuses the others. */
-int attach_options_change(struct attach_options *options, const char *key, const char *value,
-			  struct fault *fault);
-
 /*
  * Reads the secret files that have not been read, finds the initiator name if there is none
  * (FAULT_HOST if it cannot be read), names the volume if it has a LUN, and checks that the options
@@ -98,10 +97,10 @@ int attach_options_finish(struct attach_options *options, const struct directori
 int attach_options_need_target(const struct attach_options *options, struct fault *fault);
 
 /* With @several, a name and a socket that were given get "-LUN" added. */
-int attach_options_select_lun(struct attach_options *options, uint16_t lun, bool several,
+int attach_options_select_lun(struct attach_options *options, uint32_t lun, bool several,
 			      struct fault *fault);
 
-/* For disk_hooks.check. FAULT_NOT_FOUND if @info is not the disk that `identity` asks for. */
+/* For volume_hooks.check. FAULT_NOT_FOUND if @info is not the disk that `identity` asks for. */
 int attach_options_check_identity(const void *attach_options, const struct volume_info *info,
 				  struct fault *fault);
 
@@ -117,20 +116,40 @@ enum options_audience {
  */
 json_t *attach_options_to_json(const struct attach_options *options,
 			       enum options_audience audience);
+/* Every key but the secrets, with its default spelt out, or null if it has no value. */
+json_t *attach_options_in_force(const struct attach_options *options);
 
 /*
- * Whether they differ, and how: "read-only is false, not true; chap-secret differs". @text may be
+ * Whether they differ, and how: "read-only is false and would be true". @text may be
  * NULL. Ignores preempt, startup, which files the secrets came from, and an identity that only one
  * has.
  */
 bool attach_options_differ(const struct attach_options *current,
 			   const struct attach_options *wanted, char *text, size_t size);
 
+/*
+ * Changes are an object from keys to new values, where null stands for the default. They may hold
+ * secrets. The objects below are NULL if memory ran out.
+ */
+
+/* What turns one result of attach_options_to_json() into another. Keeps related keys together. */
+json_t *option_changes_between(const json_t *current, const json_t *wanted);
+/* Changes @object, which is such a result. */
+bool option_changes_merge(json_t *object, json_t *changes);
+/* The same for finished options, which stay as they were on an error. May read a secret file. */
+int attach_options_change(struct attach_options *options, json_t *changes,
+			  const struct directories *directories, struct fault *fault);
+/* For each key, `running` and `asked`, or neither for a secret. Leaves out those that are equal. */
+json_t *option_changes_describe(const json_t *current, json_t *changes);
+
+/* The fault for a change to an option that is not OPTION_LIVE. */
+int option_refuse_change(const char *key, struct fault *fault);
+
+/* Whether the URLs differ in no more than their portals. */
+bool attach_options_same_lun(const struct attach_options *a, const struct attach_options *b);
+
 /* Without credentials. Returns @text. */
 const char *attach_options_url(const struct attach_options *options, char text[URL_TEXT_SIZE]);
 
 /* Whether @url, which may have no LUN, leads to this volume by any of its portals. */
 bool attach_options_match_url(const struct attach_options *options, const struct url *url);
-
-/* "nbd", "ublk", "fuse" or "socket". */
-const char *frontend_kind_name(enum frontend_kind kind);

@@ -11,10 +11,6 @@
 #define CONTROL_SOCKET_NAME "control.sock"
 #define CONTROL_NO_TIMEOUT (-1)
 
-/* In the state directory: one file for each volume that a daemon has to take over. */
-#define CONTROL_RECORDS_DIRECTORY "volumes"
-#define CONTROL_RECORD_SUFFIX ".json"
-
 /* Zero it and set @fd. */
 struct channel {
 	int fd;
@@ -25,6 +21,8 @@ struct channel {
 
 /* Each returns a descriptor, or the system's own errno, negated. */
 int channel_connect(const char *runtime_directory);
+/* To another server that speaks lines of JSON. */
+int channel_connect_to(const char *directory, const char *name);
 /* Replaces any socket that is there. Only its owner may connect. */
 int channel_listen(const char *runtime_directory);
 

@@ -12,7 +12,7 @@
 int volume_name_check(const char *name, struct fault *fault);
 
 /* "db-1" for LUN 1 of iqn.2026-01.com.example:db. Always passes volume_name_check(). */
-void volume_name_default(const char *target_name, uint16_t lun, char name[VOLUME_NAME_SIZE]);
+void volume_name_default(const char *target_name, uint32_t lun, char name[VOLUME_NAME_SIZE]);
 
 /* Refuses only what cannot be sent: nothing, too much, or what is not printable text. */
 int iscsi_name_check(const char *name, struct fault *fault);

@@ -16,8 +16,11 @@ struct login_config {
 	uint8_t isid[ISCSI_ISID_BYTES];
 	uint32_t itt;
 	bool offer_only_md5;
-	/* Without credentials, offer CHAP all the same, to hear whether the target wants it. */
-	bool probe_for_chap;
+	/*
+	 * Without credentials, offer CHAP all the same, to hear whether the target wants it.
+	 * Over TCP, also offer no operational key that we can do without.
+	 */
+	bool is_last_try;
 	uint8_t random[1 + CHAP_DIGEST_BYTES_MAX]; /* for mutual CHAP's identifier and challenge */
 };
 

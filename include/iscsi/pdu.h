@@ -63,6 +63,7 @@ enum bhs_offset {
 	BHS_DESIRED_LENGTH = 44,
 	/* Task management */
 	BHS_REFERENCED_TAG = 20,
+	BHS_REF_CMD_SN = 32,
 	/* Login and logout */
 	BHS_VERSION_MIN = 3, /* the active version, in a response */
 	BHS_ISID = 8,

@@ -34,6 +34,9 @@ void session_encode_ping_answer(uint8_t *bhs, const struct iscsi_sequence *seque
 				const uint8_t *nop_in);
 void session_encode_lun_reset(uint8_t *bhs, const struct iscsi_sequence *sequence, uint32_t itt,
 			      const uint8_t lun[SCSI_LUN_BYTES]);
+void session_encode_abort(uint8_t *bhs, const struct iscsi_sequence *sequence, uint32_t itt,
+			  const uint8_t lun[SCSI_LUN_BYTES], uint32_t task_itt,
+			  uint32_t task_cmd_sn);
 void session_encode_logout(uint8_t *bhs, const struct iscsi_sequence *sequence, uint32_t itt);
 /* @previous is the Text Response that this asks for more of, or NULL. */
 void session_encode_text(uint8_t *bhs, const struct iscsi_sequence *sequence, uint32_t itt,

@@ -3,6 +3,7 @@
 
 #include "datamover.h"
 #include "input/portal.h"
+#include "values/loan.h"
 
 #define DIALER_ROUTES_MAX 4
 
@@ -11,6 +12,7 @@ struct dialer_route {
 	struct sockaddr_storage source;
 	bool has_source;
 	bool use_verbs;
+	char device[64]; /* the RDMA device, where the dialer has need of its name */
 };
 
 struct dialer_lookup {
@@ -36,4 +38,7 @@ struct dialer_ops {
 		    struct datamover **datamover, struct fault *fault);
 	/* Fills @bytes with randomness that is fit for a CHAP challenge. */
 	void (*random)(struct dialer *dialer, void *bytes, size_t length);
+	/* As io_lend() and io_reclaim(). */
+	void (*lend)(struct dialer *dialer, struct memory_loan *loan);
+	void (*reclaim)(struct dialer *dialer, struct memory_loan *loan);
 };

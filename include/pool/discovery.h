@@ -1,4 +1,4 @@
-/* A SendTargets discovery session, from connecting to logging out. */
+/* A SendTargets discovery session, from connecting to its end. */
 #pragma once
 
 #include "pool/connection.h"
@@ -23,7 +23,8 @@ typedef void discovery_done(void *context, struct discovery_result result,
 
 /*
  * The settings have no target name; the depth, events and owner in @config are ignored. Unless
- * this returns an error, @done runs once, within the timeouts of @config.
+ * this returns an error, @done runs once, within the timeouts of @config for each session.
+ * If one fails for a digest or one-way CHAP that it could do without, another follows without it.
  */
 int discovery_start(const struct connection_config *config, discovery_done *done, void *context,
 		    struct fault *fault);

@@ -30,6 +30,7 @@ struct scsi_disk {
 	bool knows_port_group;
 	uint16_t port_group;
 
+	bool exceeds_capacity_10;
 	uint64_t blocks;
 	uint32_t block_size;
 	uint8_t physical_exponent;
@@ -40,12 +41,14 @@ struct scsi_disk {
 	uint32_t max_transfer_blocks;
 	uint32_t max_unmap_blocks;
 	uint32_t max_write_same_blocks;
+	uint32_t unmap_granularity_blocks;
 	bool has_unmap;
-	bool has_write_same_unmap;
+	bool has_write_same_unmap; /* in either form */
 	bool is_rotational;
 
 	bool is_write_protected;
 	bool has_fua;
+	bool tells_of_cache;
 	bool has_write_cache;
 };
 
@@ -56,11 +59,14 @@ bool scsi_has_vpd(const struct scsi_disk *disk, enum scsi_vpd_page page);
 void scsi_parse_capacity_16(struct scsi_disk *disk, struct scsi_answer answer);
 void scsi_parse_capacity_10(struct scsi_disk *disk, struct scsi_answer answer);
 void scsi_parse_caching_mode(struct scsi_disk *disk, struct scsi_answer answer);
+void scsi_parse_caching_mode_10(struct scsi_disk *disk, struct scsi_answer answer);
 
-/* Whether another disk may well report the same designator and serial. */
-bool scsi_identity_is_weak(const struct scsi_disk *disk);
-
-enum scsi_access { SCSI_ACCESS_OPTIMIZED, SCSI_ACCESS_SLOWER, SCSI_ACCESS_NONE };
+enum scsi_access {
+	SCSI_ACCESS_OPTIMIZED,
+	SCSI_ACCESS_SLOWER,
+	SCSI_ACCESS_NONE,
+	SCSI_ACCESS_IN_TRANSITION
+};
 
 /* A group that the answer does not list counts as optimized. */
 enum scsi_access scsi_parse_port_groups(struct scsi_answer answer, uint16_t port_group);
@@ -75,15 +81,17 @@ struct scsi_extent {
 bool scsi_parse_lba_status(struct scsi_answer answer, size_t index, struct scsi_extent *extent);
 
 size_t scsi_count_luns(struct scsi_answer answer);
-/* Returns false for a LUN that we cannot address. */
-bool scsi_parse_lun(struct scsi_answer answer, size_t index, uint16_t *number);
+/* False for a list that is cut short, and for an empty one, which no target should give. */
+bool scsi_lists_all_luns(struct scsi_answer answer);
+/* Returns false for a LUN that has no number. */
+bool scsi_parse_lun(struct scsi_answer answer, size_t index, uint32_t *number);
 
 /*
- * Past 255 targets disagree: tgt takes only flat addressing, and would read LIO's form of 300 as
- * LUN 44. Encodes @number as the answer lists such LUNs, or returns false if it lists none. The
- * first SCSI_ANSWER_BYTES of any list are enough.
+ * Targets disagree on addresses: tgt takes 300 only as a flat one, and would read LIO's form as LUN
+ * 44, and some list even LUN 1 as flat. Gives the address under which the answer lists @number or,
+ * as it may be cut short, the one that is like its neighbours'. Returns false if it has neither.
  */
-bool scsi_address_like_listed(struct scsi_answer answer, uint16_t number,
+bool scsi_address_like_listed(struct scsi_answer answer, uint32_t number,
 			      uint8_t lun[SCSI_LUN_BYTES]);
 
 struct scsi_reservation {
@@ -94,7 +102,10 @@ struct scsi_reservation {
 
 /* Returns false if the answer is too short to say. */
 bool scsi_parse_reservation(struct scsi_answer answer, struct scsi_reservation *reservation);
-/* From READ KEYS: whether @key is registered, or nobody has registered since power on. */
-bool scsi_keys_show_no_other_claim(struct scsi_answer answer, uint64_t key);
+/* From READ KEYS. Returns false past the last. */
+bool scsi_parse_key(struct scsi_answer answer, size_t index, uint64_t *key);
+/* From READ KEYS: whether @key is registered, and whether nobody has been since power on. */
+bool scsi_keys_include(struct scsi_answer answer, uint64_t key);
+bool scsi_keys_are_untouched(struct scsi_answer answer);
 /* From READ FULL STATUS: the iSCSI name that is registered with @key, or an empty string. */
 void scsi_parse_holder_name(struct scsi_answer answer, uint64_t key, char *name, size_t size);

@@ -12,6 +12,7 @@ enum scsi_sense_key {
 	SENSE_RECOVERED_ERROR = 0x1,
 	SENSE_NOT_READY = 0x2,
 	SENSE_MEDIUM_ERROR = 0x3,
+	SENSE_HARDWARE_ERROR = 0x4,
 	SENSE_ILLEGAL_REQUEST = 0x5,
 	SENSE_UNIT_ATTENTION = 0x6,
 	SENSE_DATA_PROTECT = 0x7,
@@ -22,10 +23,12 @@ enum scsi_sense_key {
 enum scsi_sense_code {
 	ASC_NONE = 0x0000,
 	ASC_BECOMING_READY = 0x0401,
+	ASC_START_REQUIRED = 0x0402,
 	ASC_PORT_IN_TRANSITION = 0x040a,
 	ASC_PORT_STANDBY = 0x040b,
 	ASC_PORT_UNAVAILABLE = 0x040c,
 	ASC_PORT_OFFLINE = 0x0412,
+	ASC_ALLOCATING_SPACE = 0x0414,
 	ASC_COMMUNICATION_FAILURE = 0x0800,
 	ASC_WRITE_ERROR = 0x0c00,
 	ASC_INVALID_FIELD_IN_COMMAND_UNIT = 0x0e03,
@@ -52,6 +55,7 @@ enum scsi_sense_code {
 	ASC_ACCESS_STATE_CHANGED = 0x2a06,
 	ASC_CAPACITY_CHANGED = 0x2a09,
 	ASC_COMMANDS_CLEARED = 0x2f00,
+	ASC_SPACE_IS_LOW = 0x3807,
 	ASC_SAVING_NOT_SUPPORTED = 0x3900,
 	ASC_MEDIUM_NOT_PRESENT = 0x3a00,
 	ASC_INQUIRY_DATA_CHANGED = 0x3f03,
@@ -64,12 +68,18 @@ struct scsi_sense {
 	uint8_t key;
 	uint16_t code;
 	bool has_information;
-	uint64_t information; /* for most errors of a disk, the first bad block */
 	bool deferred;	      /* it is about an earlier command */
+	uint64_t information; /* for most errors of a disk, the first bad block */
 };
 
 /* Fixed or descriptor format. What is missing or malformed reads as zero. */
 struct scsi_sense scsi_sense_parse(const uint8_t *data, size_t length);
+
+/* The target could not complete a write that it had acknowledged from its cache. */
+static inline bool scsi_sense_is_lost_write(struct scsi_sense sense)
+{
+	return sense.deferred && sense.key != SENSE_RECOVERED_ERROR;
+}
 
 /* Fixed format. */
 void scsi_sense_encode(struct scsi_sense sense, uint8_t data[SCSI_FIXED_SENSE_BYTES]);

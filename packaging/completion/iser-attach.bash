@@ -16,11 +16,16 @@ _iser_attach_offer() { # WORDS, one a line
 	done <<< "$1"
 }
 
+_iser_attach_keys() {
+	printf '%s=\n' chap-{user,secret-file} connections exclusive limit-{bandwidth,iops} \
+		{command,no-path,ping}-timeout queue-depth read-only
+}
+
 _iser_attach_value() { # KIND
 	case $1 in
 	VOLUME) _iser_attach_offer "$("${words[0]}" list 2> /dev/null | sed '1d; s/ .*//')" ;;
 	COMMAND) _iser_attach_offer "$(_iser_attach_describe '' && echo "${operands//|/$'\n'}")" ;;
-	KEY=VALUE) _iser_attach_offer no-path-timeout= && compopt -o nospace ;;
+	KEY=VALUE) _iser_attach_offer "$(_iser_attach_keys)" && compopt -o nospace ;;
 	DIR) _filedir -d ;;
 	FILE | PATH | SOURCE | DESTINATION) _filedir ;;
 	USER) _iser_attach_offer "$(compgen -u)" ;;

@@ -20,7 +20,7 @@ _iser_attach_value() {
 			_describe command specifications
 		fi
 		;;
-	KEY=VALUE) compadd -S '' no-path-timeout= ;;
+	KEY=VALUE) compadd -S '' {chap-{user,secret-file},connections,exclusive,limit-{bandwidth,iops},{command,no-path,ping}-timeout,queue-depth,read-only}= ;;
 	DIR) _files -/ ;;
 	FILE | PATH | SOURCE | DESTINATION) _files ;;
 	USER) _users ;;

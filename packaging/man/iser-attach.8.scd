@@ -27,6 +27,13 @@ iser-attach cat iser://192.0.2.2/iqn.2026-01.com.example:db/1 |
     restic backup --stdin
 ```
 
+Back it up to a file, going on from where an interrupted copy stopped:
+
+```
+iser-attach copy --resume --verify \\
+    iser://192.0.2.2/iqn.2026-01.com.example:db/1 db.img
+```
+
 Find out why a portal does not work:
 
 ```
@@ -60,7 +67,7 @@ Options of the last three groups can also be set in *iser-attach.conf*(5).
 # EXIT STATUS
 
 *0*
-	Done, or already so.
+	Done. A second *detach* exits with 6, unless it has *--if-attached*.
 
 *1*
 	An I/O error, or another failure.
@@ -75,7 +82,7 @@ Options of the last three groups can also be set in *iser-attach.conf*(5).
 	Authentication failed.
 
 *5*
-	The target's access list refuses us.
+	The target's access list refuses this host.
 
 *6*
 	No such target, LUN or volume.
@@ -96,9 +103,9 @@ Options of the last three groups can also be set in *iser-attach.conf*(5).
 	Users other than root have the XDG directories by default.
 
 *ISER_ATTACH_IWARP*
-	What the built-in iWARP asks of its peer: any of *crc*, *peer-to-peer* and
-	*revision-1*, with commas between. For attached volumes it is the daemon's
-	environment that counts.
+	What the built-in iWARP asks of its peer: any of *crc*, *peer-to-peer*,
+	*client-server*, *revision-1*, *read-first* and *no-port-mapper*, with commas
+	between. For attached volumes it is the daemon's environment that counts.
 
 *LIBISCSI_CHAP_USERNAME*, *LIBISCSI_CHAP_PASSWORD*
 	CHAP credentials, where the URL and the options give none.
@@ -114,6 +121,10 @@ Options of the last three groups can also be set in *iser-attach.conf*(5).
 _/dev/iser/NAME_, _/dev/iser/NAME-partN_
 	A volume's block device and its partitions. The latter need udev, as do the
 	links in _/dev/disk/by-id_.
+
+_FILE.iser-partial_, _FILE.iser-resume_
+	What an unfinished *copy* to _FILE_ keeps for *--resume*. The next copy to
+	_FILE_ that succeeds removes them.
 
 # SEE ALSO
 

@@ -69,7 +69,8 @@ _/run/iser-attach/daemon.pid_
 	The process that serves I/O.
 
 _/var/lib/iser-attach_
-	What the next daemon needs to fence this one's connections.
+	What the next daemon needs to take over, and what any writer needs to fence
+	the one before it.
 
 # SEE ALSO
 

@@ -8,6 +8,8 @@ iser-target - serve files and block devices as LUNs over iSER
 
 *iser-target* [_OPTION_...] _FILE_...
 
+*iser-target* [_OPTION_...] *--pool* _DIR_
+
 # EXAMPLES
 
 Make a thin 1 GiB image and serve it on loopback, on any machine:
@@ -22,6 +24,15 @@ Serve two images, one of them read-only, to a single initiator on the network:
 iser-target db.img --lun old.img,read-only --listen 192.0.2.2 \\
     --allow iqn.2026-01.com.example:host \\
     --chap-user db --chap-secret-file db.secret
+```
+
+Serve a pool, and make a disk in it:
+
+```
+iser-target --make-pool /srv/pool
+iser-target --pool /srv/pool &
+echo '{"version":1,"command":"create","name":"db","size_bytes":1073741824}' |
+    socat -t 60 - UNIX-CONNECT:/srv/pool/control.sock
 ```
 
 # DESCRIPTION
@@ -53,6 +64,27 @@ for tests, not a storage array.
 *--lun* _FILE_,_KEY_[=_VALUE_]...
 	A file with its own values for the five options above.
 
+*--state-dir* _DIR_
+	Where to store the reservations that initiators ask to keep through a
+	restart (APTPL). Block devices need it. Default: _FILE_.reservations.
+
+## Pool
+
+*--make-pool* _DIR_
+	Make an empty pool, unless _DIR_ has one, and exit.
+
+*--pool* _DIR_
+	Serve the disks of the pool in _DIR_ instead of files. It
+	prints the target's URL once it is ready.
+
+*--pool-socket* _PATH_
+	Where it takes requests, from root and its own user. Default:
+	_DIR_/control.sock.
+
+*--advertise* _ADDRESS_[:_PORT_]
+	Repeatable: the portals in its replies. The default port is 3260. Default:
+	those of *--listen*, which then cannot be 0.0.0.0 or ::.
+
 ## Portals
 
 *--listen* _ADDRESS_[:_PORT_]
@@ -67,7 +99,7 @@ for tests, not a storage array.
 ## Access
 
 *--allow* _IQN_
-	Repeatable: admit only these initiators.
+	Repeatable: allow only these initiators.
 
 *--chap-user* _NAME_, *--chap-secret-file* _FILE_
 	What initiators must know.
@@ -99,6 +131,26 @@ for tests, not a storage array.
 
 *-h*, *--help*, *--version*
 	Print that, and exit.
+
+# POOL REQUESTS
+
+A connection takes one JSON object on one line, with *version* 1, a *command*
+and its fields. The reply has *result* or *error*. Any request may be repeated.
+
+*describe*, *list*, *list-snapshots*
+	The pool's abilities and free space, its disks, and its snapshots.
+
+*create* (name, size_bytes, and perhaps from_disk or from_snapshot)
+	Make a disk that nobody may use yet. A copy needs XFS or Btrfs.
+
+*show* (name), *grow* (name, size_bytes), *delete* (name)
+	Describe, enlarge or delete a disk.
+
+*allow*, *deny* (name, initiator)
+	Change who can see a disk.
+
+*snapshot* (name, disk), *delete-snapshot* (name)
+	Keep a disk as it is at one instant. This needs XFS or Btrfs.
 
 # SIGNALS
 

@@ -39,7 +39,8 @@ _/dev/iser/NAME_ there instead.
 	The filesystem's type. Default: whatever is found on the disk.
 
 *partition=*_N_
-	Mount this partition instead of the whole disk.
+	Mount this partition instead of the whole disk. It is given 10 seconds to
+	appear.
 
 _KEY_[*=*_VALUE_]
 	Any key of *iser-attach.conf*(5), such as *name*, *portal*, *read-only* or

@@ -1,4 +1,4 @@
-/* Socket addresses of either family. */
+/* Socket addresses of either family, and TCP connections to them. */
 #include "base/address.h"
 
 #include <errno.h>
@@ -151,6 +151,21 @@ int address_connect(const struct sockaddr_storage *peer, const struct sockaddr_s
 		return fd;
 	close(fd);
 	return error;
+}
+
+void address_set_tos(int fd, uint8_t tos)
+{
+	const int value = tos;
+
+	/* An IPv6 socket uses the first with a mapped address, and IPv4 refuses the second. */
+	setsockopt(fd, IPPROTO_IP, IP_TOS, &value, sizeof(value));
+	setsockopt(fd, IPPROTO_IPV6, IPV6_TCLASS, &value, sizeof(value));
+}
+
+void address_set_reset_on_close(int fd, bool reset)
+{
+	struct linger linger = { .l_onoff = reset };
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
 }
 
 int address_connect_fault(struct fault *fault, int error)

@@ -47,15 +47,30 @@ __attribute__((format(printf, 4, 0))) static int compose(struct fault *fault, co
 	return errno_of(fault->kind);
 }
 
+/* Any call that opens something can fail so, and the remedy that its caller gives is then wrong. */
+static void advise_on_descriptors(struct fault *fault)
+{
+	static const char remedy[] = "; raise the limit with `ulimit -n` or LimitNOFILE, or the "
+				     "sysctl fs.file-max, or attach fewer volumes";
+	char *cause = strstr(fault->text, "Too many open files");
+
+	if (!cause)
+		return;
+	cause += strcspn(cause, ";");
+	text_copy(cause, sizeof(fault->text) - (size_t)(cause - fault->text), remedy);
+}
+
 int fault_set(struct fault *fault, enum fault_kind kind, const char *format, ...)
 {
 	va_list list;
 
 	fault->kind = kind;
 	fault->detail = FAULT_DETAIL_NONE;
+	fault->when = time(NULL);
 	va_start(list, format);
 	int error = compose(fault, "", "", format, list);
 	va_end(list);
+	advise_on_descriptors(fault);
 	return error;
 }
 

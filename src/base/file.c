@@ -1,4 +1,4 @@
-/* Small files that must never be seen half written. */
+/* Small files that must never be seen half written, and locks that write nothing. */
 #include "base/file.h"
 
 #include <errno.h>
@@ -11,7 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "base/text.h"
+
+#define LOCK_TRIES 8
+#define LOCK_PAUSE_MAX_US 10000
 
 static int file_fault(struct fault *fault, int error, const char *action, const char *path)
 {
@@ -103,8 +107,7 @@ static int replace(const char *path, mode_t mode, const void *data, size_t lengt
 
 	const char *directory = dirname(copy);
 
-	/* Hidden, and with no suffix, so that no scan of the directory takes it for the real one.
-	 */
+	/* Hidden, and with no suffix, so that a scan of the directory passes over it. */
 	if (!text_format(temporary, sizeof(temporary), "%s/.new-XXXXXX", directory))
 		return ENAMETOOLONG;
 
@@ -147,7 +150,7 @@ int file_sync_name(const char *path, struct fault *fault)
 
 	int error = sync_directory(dirname(copy));
 
-	return error ? file_fault(fault, error, "record a change to", path) : 0;
+	return error ? file_fault(fault, error, "sync the directory of", path) : 0;
 }
 
 int file_remove(const char *path, struct fault *fault)
@@ -188,4 +191,43 @@ int file_make_directory(const char *path, mode_t mode, struct fault *fault)
 	int error = errno == EEXIST ? ENOTDIR : errno;
 
 	return is_directory(path) ? 0 : file_fault(fault, error, "create the directory", path);
+}
+
+/* A directory takes only shared locks, so each locker takes one and then looks for any other. */
+static int try_lock(int fd, off_t byte)
+{
+	struct flock lock = { .l_type = F_RDLCK, .l_start = byte, .l_len = 1 };
+	struct flock other = { .l_type = F_WRLCK, .l_start = byte, .l_len = 1 };
+
+	if (fcntl(fd, F_OFD_SETLK, &lock) || fcntl(fd, F_OFD_GETLK, &other))
+		return -errno;
+	if (other.l_type == F_UNLCK)
+		return 0;
+	lock.l_type = F_UNLCK;
+	fcntl(fd, F_OFD_SETLK, &lock);
+	return -EBUSY;
+}
+
+int file_lock_number(const char *directory, uint64_t number, struct fault *fault)
+{
+	off_t byte = (off_t)(number >> 2);
+	int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int error = fd < 0 ? -errno : try_lock(fd, byte);
+
+	/* Two who come at the same moment may each see the other. */
+	for (int tries = 1; error == -EBUSY && tries < LOCK_TRIES; tries++) {
+		usleep(random_below(LOCK_PAUSE_MAX_US));
+		error = try_lock(fd, byte);
+	}
+	if (!error)
+		return fd;
+	file_unlock(fd);
+	fault_set(fault, FAULT_HOST, "cannot lock %s: %s", directory, strerror(-error));
+	return error;
+}
+
+void file_unlock(int lock)
+{
+	if (lock >= 0)
+		close(lock);
 }

@@ -3,8 +3,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <isa-l/crc.h>
 #include <jansson.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -14,32 +14,40 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/scheduler.h"
 #include "base/text.h"
-#include "base/worker.h"
+#include "base/threads.h"
 
 #define RATE_WINDOW_SECONDS 10
 #define RATE_LINES 100
-#define RATE_SLOTS 251
+#define RATE_KINDS 1024
+#define QUEUE_LINES 1024
+/* A kind of warning or error that has this many lines queued leaves the last room to others. */
+#define QUEUE_FAIR_LINES 2
+#define QUEUE_END QUEUE_LINES
 
-struct record {
+struct line {
 	enum log_level level;
-	unsigned int dropped;
 	struct timespec time;
 	char subject[128];
 	char message[872];
 };
 
-_Static_assert(sizeof(struct record) <= PIPE_BUF, "a record must cross the pipe whole");
-
+/* One word, so that it changes without a lock. It is free once its window has passed. */
 struct rate {
-	_Atomic uint64_t window;
-	atomic_uint lines;
+	_Alignas(uint64_t) uint32_t kind;
+	uint32_t window : 24;
+	uint32_t lines : 8;
 };
 
 static atomic_int threshold = LOG_LEVEL_WARNING;
-static atomic_int queue_fd = -1;
 static atomic_uint dropped_lines;
-static struct rate rates[RATE_SLOTS];
+/* For each level. Kinds that find no room share the last. */
+static _Atomic struct rate rates[LOG_LEVEL_DEBUG + 1][RATE_KINDS + 1];
+/* A pipe carries the index of each queued line to the writer. A kind of 0 marks a free one. */
+static atomic_int queue_fd = -1;
+static struct line queued_lines[QUEUE_LINES];
+static _Atomic uint32_t queued_kinds[QUEUE_LINES];
 static enum log_style writer_style;
 static pthread_t writer;
 static int writer_fd;
@@ -77,65 +85,71 @@ bool log_level_parse(const char *name, enum log_level *level)
 	return false;
 }
 
-static void write_json(const struct record *record)
+static void write_json(const struct line *line)
 {
 	char seconds[32];
 	struct tm parts;
 
-	strftime(seconds, sizeof(seconds), "%FT%T", gmtime_r(&record->time.tv_sec, &parts));
+	strftime(seconds, sizeof(seconds), "%FT%T", gmtime_r(&line->time.tv_sec, &parts));
 
-	json_t *object =
-		json_pack("{s:o, s:s, s:s*, s:s}", "time",
-			  json_sprintf("%s.%03ldZ", seconds, record->time.tv_nsec / 1000000),
-			  "level", log_level_name(record->level), "subject",
-			  *record->subject ? record->subject : NULL, "message", record->message);
-	char *line = json_dumps(object, JSON_COMPACT);
+	json_t *object = json_pack("{s:o, s:s, s:s*, s:s}", "time",
+				   json_sprintf("%s.%03ldZ", seconds, line->time.tv_nsec / 1000000),
+				   "level", log_level_name(line->level), "subject",
+				   *line->subject ? line->subject : NULL, "message", line->message);
+	char *text = json_dumps(object, JSON_COMPACT);
 
-	if (line)
-		fprintf(stderr, "%s\n", line);
-	free(line);
+	if (text)
+		fprintf(stderr, "%s\n", text);
+	free(text);
 	json_decref(object);
 }
 
-static void write_record(const struct record *record, enum log_style style)
+static void write_line(const struct line *line, enum log_style style)
 {
-	const char *separator = *record->subject ? ": " : "";
+	const char *separator = *line->subject ? ": " : "";
 
 	switch (style) {
 	case LOG_STYLE_TERMINAL:
 		fprintf(stderr, "%s: %s%s%s%s\n", program_invocation_short_name,
-			record->level == LOG_LEVEL_WARNING ? "warning: " : "", record->subject,
-			separator, record->message);
+			line->level == LOG_LEVEL_WARNING ? "warning: " : "", line->subject,
+			separator, line->message);
 		break;
 	case LOG_STYLE_JSON:
-		write_json(record);
+		write_json(line);
 		break;
 	case LOG_STYLE_JOURNAL:
-		sd_journal_send("MESSAGE=%s%s%s", record->subject, separator, record->message,
-				"PRIORITY=%d", (int)record->level, "ISER_SUBJECT=%s",
-				record->subject, NULL);
+		sd_journal_send("MESSAGE=%s%s%s", line->subject, separator, line->message,
+				"PRIORITY=%d", (int)line->level, "ISER_SUBJECT=%s", line->subject,
+				NULL);
 		break;
 	}
 }
 
-static void write_with_losses(const struct record *record, enum log_style style)
+static void write_losses(enum log_style style)
 {
-	if (record->dropped) {
-		struct record note = { .level = LOG_LEVEL_WARNING, .time = record->time };
+	unsigned int dropped = atomic_exchange(&dropped_lines, 0);
 
-		text_format(note.message, sizeof(note.message),
-			    "%u log lines came too fast and were dropped", record->dropped);
-		write_record(&note, style);
-	}
-	write_record(record, style);
+	if (!dropped)
+		return;
+
+	struct line line = { .level = LOG_LEVEL_WARNING };
+
+	clock_gettime(CLOCK_REALTIME, &line.time);
+	text_format(line.message, sizeof(line.message),
+		    "%u log lines came too fast and were dropped", dropped);
+	write_line(&line, style);
 }
 
 static void *run_writer(void *unused)
 {
-	struct record record;
+	uint16_t index;
 
-	while (read(writer_fd, &record, sizeof(record)) == sizeof(record) && record.level)
-		write_with_losses(&record, writer_style);
+	while (read(writer_fd, &index, sizeof(index)) == sizeof(index) && index != QUEUE_END) {
+		write_line(&queued_lines[index], writer_style);
+		queued_kinds[index] = 0;
+		write_losses(writer_style);
+	}
+	write_losses(writer_style);
 	return NULL;
 }
 
@@ -162,7 +176,7 @@ int log_start_writer(enum log_style style)
 
 void log_stop_writer(void)
 {
-	static const struct record end = { 0 };
+	static const uint16_t end = QUEUE_END;
 	int fd = atomic_exchange(&queue_fd, -1);
 
 	if (fd < 0)
@@ -173,41 +187,105 @@ void log_stop_writer(void)
 		pthread_join(writer, NULL);
 }
 
-/* Threads may race at the turn of a window, which lets a few more lines through and no worse. */
-static bool is_within_rate(const char *format)
+/* Lines are of one kind if they have the same level, subject and format. Never 0. */
+static uint32_t kind_of(enum log_level level, const char *subject, const char *format)
 {
-	struct rate *rate = &rates[(uintptr_t)format % RATE_SLOTS];
-	uint64_t window = monotonic_ns() / NS_PER_SECOND / RATE_WINDOW_SECONDS;
+	uintptr_t words[] = { level, (uintptr_t)format };
+	uint32_t crc = crc32_gzip_refl(0, (const uint8_t *)words, sizeof(words));
 
-	if (atomic_exchange(&rate->window, window) != window)
-		rate->lines = 0;
-	return rate->lines++ < RATE_LINES;
+	crc = crc32_gzip_refl(crc, (const uint8_t *)subject, strlen(subject));
+	return crc ? crc : 1;
+}
+
+static bool is_within_rate(enum log_level level, uint32_t kind)
+{
+	uint32_t window = (uint32_t)(1 + monotonic_ns() / NS_PER_SECOND / RATE_WINDOW_SECONDS);
+	struct rate first = { .kind = kind, .window = window & 0xffffff, .lines = 1 };
+
+	for (uint32_t step = 0;;) {
+		bool is_shared = step == RATE_KINDS;
+		_Atomic struct rate *rate =
+			&rates[level][is_shared ? step : (kind + step) % RATE_KINDS];
+		struct rate seen = *rate;
+		struct rate next = first;
+
+		if (seen.window == first.window) {
+			if (seen.kind != kind && !is_shared) {
+				step++;
+				continue;
+			}
+			if (seen.lines == RATE_LINES)
+				return false;
+			next = seen;
+			next.lines++;
+		}
+		if (atomic_compare_exchange_strong(rate, &seen, next))
+			return true;
+	}
+}
+
+/* Information may fill half of the queue, and repeated warnings and errors three quarters. */
+static bool has_room(enum log_level level, uint32_t kind)
+{
+	unsigned int used = 0, alike = 0;
+
+	for (size_t i = 0; i < QUEUE_LINES; i++) {
+		uint32_t queued = queued_kinds[i];
+
+		used += queued != 0;
+		alike += queued == kind;
+	}
+	if (level > LOG_LEVEL_WARNING)
+		return used < QUEUE_LINES / 2;
+	return alike < QUEUE_FAIR_LINES || used < QUEUE_LINES * 3 / 4;
+}
+
+static bool enqueue(int fd, const struct line *line, uint32_t kind)
+{
+	if (!has_room(line->level, kind))
+		return false;
+	for (uint16_t index = 0; index < QUEUE_LINES; index++) {
+		if (queued_kinds[index] ||
+		    !atomic_compare_exchange_strong(&queued_kinds[index], &(uint32_t){ 0 }, kind))
+			continue;
+		queued_lines[index] = *line;
+		if (write(fd, &index, sizeof(index)) == sizeof(index))
+			return true;
+		queued_kinds[index] = 0;
+		break;
+	}
+	return false;
 }
 
 void log_line(enum log_level level, const char *subject, const char *format, ...)
 {
 	if ((int)level > threshold)
 		return;
-	if (!is_within_rate(format)) {
+	subject = subject ? subject : "";
+
+	uint32_t kind = kind_of(level, subject, format);
+
+	if (!is_within_rate(level, kind)) {
 		dropped_lines++;
 		return;
 	}
 
-	struct record record = { .level = level, .dropped = atomic_exchange(&dropped_lines, 0) };
+	struct line line = { .level = level };
 	int caller_errno = errno;
 	int fd = queue_fd;
 	va_list list;
 
 	va_start(list, format);
-	vsnprintf(record.message, sizeof(record.message), format, list);
+	text_vformat_printable(line.message, sizeof(line.message), format, list);
 	va_end(list);
-	text_copy(record.subject, sizeof(record.subject), subject ? subject : "");
-	text_make_printable(record.message);
-	text_make_printable(record.subject);
-	clock_gettime(CLOCK_REALTIME, &record.time);
-	if (fd < 0)
-		write_with_losses(&record, LOG_STYLE_TERMINAL);
-	else if (write(fd, &record, sizeof(record)) < 0)
-		dropped_lines += record.dropped + 1;
+	text_copy(line.subject, sizeof(line.subject), subject);
+	text_make_printable(line.subject);
+	clock_gettime(CLOCK_REALTIME, &line.time);
+	if (fd < 0) {
+		write_losses(LOG_STYLE_TERMINAL);
+		write_line(&line, LOG_STYLE_TERMINAL);
+	} else if (!enqueue(fd, &line, kind)) {
+		dropped_lines++;
+	}
 	errno = caller_errno;
 }

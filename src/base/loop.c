@@ -13,6 +13,7 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/spin.h"
 
 #define EVENT_BATCH 64
@@ -22,6 +23,9 @@ struct loop {
 	int epoll_fd;
 	bool stopping;
 	struct spin spin;
+	/* In this turn. */
+	bool pollers_worked;
+	bool watches_fired;
 	struct epoll_event events[EVENT_BATCH];
 	int event_count;
 	struct list pollers;
@@ -29,14 +33,6 @@ struct loop {
 	struct loop_watch mail_watch;
 	_Atomic(struct loop_message *) mail; /* newest first */
 };
-
-uint64_t monotonic_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
-}
 
 static void deliver_mail(struct loop_watch *watch, uint32_t events)
 {
@@ -79,7 +75,7 @@ int loop_new(struct loop **result)
 
 	if (!loop)
 		return -ENOMEM;
-	arc4random_buf(&seed, sizeof(seed));
+	random_fill(&seed, sizeof(seed));
 	scheduler_init(&loop->scheduler, monotonic_ns(), seed);
 	list_init(&loop->pollers);
 	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -170,6 +166,7 @@ static bool run_pollers(struct loop *loop, bool arm_first)
 		worked |= poller->poll(poller);
 	}
 	loop->next_poller = NULL;
+	loop->pollers_worked |= worked;
 	return worked;
 }
 
@@ -186,7 +183,10 @@ static int sleep_ms(const struct loop *loop)
 
 static void run_watches(struct loop *loop, int timeout_ms)
 {
-	loop->event_count = epoll_wait(loop->epoll_fd, loop->events, EVENT_BATCH, timeout_ms);
+	if (timeout_ms != 0 || !spin_skips_look(&loop->spin))
+		loop->event_count =
+			epoll_wait(loop->epoll_fd, loop->events, EVENT_BATCH, timeout_ms);
+	loop->watches_fired = loop->event_count > 0;
 	loop->scheduler.now_ns = monotonic_ns();
 	for (int i = 0; i < loop->event_count; i++) {
 		struct loop_watch *watch = loop->events[i].data.ptr;
@@ -212,8 +212,11 @@ static void note_commands(struct loop *loop)
 {
 	struct scheduler *scheduler = &loop->scheduler;
 
-	if (scheduler->commands_have_moved)
+	if (scheduler->commands_have_moved) {
 		spin_note_work(&loop->spin, scheduler->now_ns, monotonic_ns(), scheduler->commands);
+		spin_note_sources(&loop->spin, loop->pollers_worked, loop->watches_fired);
+	}
+	loop->pollers_worked = false;
 	scheduler->commands_have_moved = false;
 }
 
@@ -230,6 +233,11 @@ void loop_run(struct loop *loop)
 		note_commands(loop);
 	}
 	loop->stopping = false;
+}
+
+void loop_extend_polling(struct loop *loop, int32_t commands)
+{
+	loop->spin.extra_commands += commands;
 }
 
 void loop_stop(struct loop *loop)

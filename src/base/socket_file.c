@@ -2,6 +2,7 @@
 #include "base/socket_file.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -17,7 +18,8 @@ static int open_socket(void)
 	return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 }
 
-static int remove_if_stale(const struct sockaddr_un *address, struct fault *fault)
+/* 1 if a socket is there that nobody listens on, and 0 if nothing is. */
+static int check_vacancy(const struct sockaddr_un *address, struct fault *fault)
 {
 	const char *path = address->sun_path;
 	struct stat existing;
@@ -38,8 +40,7 @@ static int remove_if_stale(const struct sockaddr_un *address, struct fault *faul
 		return fault_set(fault, FAULT_IN_USE,
 				 "something else listens on %s; stop it, or give another path",
 				 path);
-	unlink(path);
-	return 0;
+	return 1;
 }
 
 static int bind_privately(int fd, const struct sockaddr_un *address, struct fault *fault)
@@ -78,10 +79,12 @@ int socket_file_open(struct socket_file *file, const char *path, struct fault *f
 			"than %s",
 			sizeof(address.sun_path) - 1, path);
 
-	int error = remove_if_stale(&address, fault);
+	int error = check_vacancy(&address, fault);
 
-	if (error)
+	if (error < 0)
 		return error;
+	if (error)
+		unlink(path);
 	file->fd = open_socket();
 	if (file->fd < 0)
 		return fault_set(fault, FAULT_HOST,
@@ -96,6 +99,22 @@ int socket_file_open(struct socket_file *file, const char *path, struct fault *f
 	if (error)
 		close(file->fd);
 	return error;
+}
+
+int socket_file_replace(struct socket_file *file, const char *path, struct fault *fault)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	char beside[sizeof(address.sun_path)];
+
+	if (!text_copy(address.sun_path, sizeof(address.sun_path), path) ||
+	    !text_format(beside, sizeof(beside), "%s~", path) ||
+	    check_vacancy(&address, fault) != 1 || socket_file_open(file, beside, fault))
+		return socket_file_open(file, path, fault);
+	if (rename(beside, path) == 0)
+		return 0;
+	close(file->fd);
+	unlink(beside);
+	return socket_file_open(file, path, fault);
 }
 
 void socket_file_unlink(const struct socket_file *file, const char *path)

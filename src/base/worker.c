@@ -3,12 +3,7 @@
 
 #include <errno.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdlib.h>
-
-#include "base/bytes.h"
-
-#define STACK_BYTES (512 * KIB)
 
 struct worker {
 	struct loop *loop;
@@ -26,25 +21,6 @@ struct plain_call {
 	void (*function)(void *argument);
 	void *argument;
 };
-
-int thread_start(pthread_t *thread, const char *name, void *(*main)(void *), void *argument)
-{
-	pthread_attr_t attributes;
-	sigset_t every_signal;
-
-	sigfillset(&every_signal);
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, STACK_BYTES);
-
-	int error = pthread_attr_setsigmask_np(&attributes, &every_signal);
-
-	if (!error)
-		error = pthread_create(thread, &attributes, main, argument);
-	pthread_attr_destroy(&attributes);
-	if (!error)
-		pthread_setname_np(*thread, name);
-	return -error;
-}
 
 static void *run_loop(void *loop)
 {

@@ -1,1 +1,10 @@
-sources += files('claim.c', 'namespaces.c', 'node.c', 'openers.c', 'stacked.c', 'sysfs.c')
+sources += files(
+  'access.c',
+  'lock_out.c',
+  'namespaces.c',
+  'node.c',
+  'openers.c',
+  'read_only.c',
+  'stacked.c',
+  'sysfs.c',
+)

@@ -18,6 +18,8 @@
 struct walk {
 	const struct disk_parts *disk;
 	struct fault *fault;
+	bool only_writable;
+	bool counts_nodes;
 	dev_t own_nodes; /* the file system of our /dev */
 	void *seen;	 /* a tree of namespaces' inode numbers */
 };
@@ -34,6 +36,14 @@ static const struct disk_part *find_mounted_part(const struct disk_parts *disk,
 	return part;
 }
 
+/* The file system's own state, which a read-only bind mount does not change. */
+static bool is_read_only(struct libmnt_fs *mount)
+{
+	const char *options = mnt_fs_get_fs_options(mount);
+
+	return options && mnt_optstr_get_option(options, "ro", NULL, NULL) == 0;
+}
+
 static int check_mounts(struct walk *walk, struct libmnt_table *mounts, pid_t pid)
 {
 	struct libmnt_iter *iterator = mnt_new_iter(MNT_ITER_FORWARD);
@@ -42,14 +52,16 @@ static int check_mounts(struct walk *walk, struct libmnt_table *mounts, pid_t pi
 	struct libmnt_fs *mount;
 
 	while (iterator && !part && mnt_table_next_fs(mounts, iterator, &mount) == 0)
-		part = find_mounted_part(walk->disk, mount);
+		if (!walk->only_writable || !is_read_only(mount))
+			part = find_mounted_part(walk->disk, mount);
 	mnt_free_iter(iterator);
 	if (!part)
 		return 0;
 	if (pid == getpid())
 		return fault_set(walk->fault, FAULT_IN_USE,
-				 "/dev/%s is mounted on %s; unmount it first", part->name,
-				 mnt_fs_get_target(mount));
+				 "/dev/%s is mounted on %s; unmount it%s first", part->name,
+				 mnt_fs_get_target(mount),
+				 walk->only_writable ? ", or remount it read-only," : "");
 	return fault_set(walk->fault, FAULT_IN_USE,
 			 "/dev/%s is mounted on %s in the mount namespace of %s; unmount it there, "
 			 "or stop that process",
@@ -158,23 +170,33 @@ static int check_namespace_of(pid_t pid, void *context)
 
 	int error = check_mounts(walk, mounts, pid);
 
-	if (!error)
+	if (!error && walk->counts_nodes)
 		error = check_nodes(walk, mounts, pid);
 	mnt_unref_table(mounts);
 	return error;
 }
 
-int check_namespaces(const struct disk_parts *disk, struct fault *fault)
+static int walk_namespaces(struct walk *walk)
 {
 	struct stat nodes = { 0 };
 
 	stat("/dev", &nodes);
+	walk->own_nodes = nodes.st_dev;
 
-	struct walk walk = { .disk = disk, .fault = fault, .own_nodes = nodes.st_dev };
-	int error = check_namespace_of(getpid(), &walk);
+	int error = check_namespace_of(getpid(), walk);
 
 	if (!error)
-		error = for_each_process(check_namespace_of, &walk);
-	tdestroy(walk.seen, free);
+		error = for_each_process(check_namespace_of, walk);
+	tdestroy(walk->seen, free);
 	return error;
+}
+
+int check_namespaces(const struct disk_parts *disk, bool counts_nodes, struct fault *fault)
+{
+	return walk_namespaces(&(struct walk){ disk, fault, .counts_nodes = counts_nodes });
+}
+
+int check_writable_mounts(const struct disk_parts *disk, struct fault *fault)
+{
+	return walk_namespaces(&(struct walk){ disk, fault, .only_writable = true });
 }

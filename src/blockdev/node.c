@@ -1,4 +1,4 @@
-/* A block device's node in /dev, and who may open it. */
+/* A block device's node in /dev. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -12,23 +12,6 @@
 
 #define POLL_US 5000
 #define POLLS_MAX 600
-
-int access_apply(const char *path, const struct frontend_config *config, struct fault *fault)
-{
-	uid_t owner = config->owner == FRONTEND_DEFAULT_OWNER ? geteuid() : config->owner;
-	mode_t mode = config->mode;
-
-	if (mode == FRONTEND_DEFAULT_MODE)
-		mode = config->group == FRONTEND_DEFAULT_GROUP ? 0600 : 0660;
-	if (lchown(path, owner, config->group) ||
-	    fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW))
-		return fault_set(
-			fault, FAULT_HOST,
-			"cannot set the owner and mode of %s: %s; only root may give it to "
-			"another user or group",
-			path, strerror(errno));
-	return 0;
-}
 
 static bool node_is_there(const struct blockdev *device, dev_t number, struct stat *node)
 {
@@ -49,11 +32,12 @@ int blockdev_publish(struct blockdev *device, const struct frontend_config *conf
 {
 	struct disk_parts disk;
 	struct stat node;
-	int error = disk_parts_read(&disk, device->name);
+	int error = disk_parts_read(&disk, device->name, fault);
 
 	if (error)
-		return fault_set(fault, FAULT_HOST, "cannot read /sys/block/%s: %s; mount sysfs",
-				 device->name, strerror(-error));
+		return error;
+
+	device->ignores_container_nodes = config->ignores_container_nodes;
 
 	dev_t number = disk.parts[0].number;
 	bool is_shared = config->owner != FRONTEND_DEFAULT_OWNER ||

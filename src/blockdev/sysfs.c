@@ -18,7 +18,7 @@
 
 void blockdev_init(struct blockdev *device, const char *driver, unsigned int index)
 {
-	*device = (struct blockdev){ .claim_fd = -1, .old_mode = S_IRUSR | S_IWUSR };
+	*device = (struct blockdev){ .lock_out_fd = -1, .old_mode = S_IRUSR | S_IWUSR };
 	text_format(device->name, sizeof(device->name), "%s%u", driver, index);
 	text_format(device->node, sizeof(device->node), "/dev/%s", device->name);
 }
@@ -68,7 +68,7 @@ static int add_part(struct disk_parts *disk, const char *name)
 	return 0;
 }
 
-int disk_parts_read(struct disk_parts *disk, const char *name)
+int disk_parts_read(struct disk_parts *disk, const char *name, struct fault *fault)
 {
 	char path[64];
 
@@ -79,9 +79,10 @@ int disk_parts_read(struct disk_parts *disk, const char *name)
 	DIR *directory = error ? NULL : opendir(path);
 
 	if (!directory)
-		return error ? error : -errno;
+		return fault_set(fault, FAULT_HOST, "cannot read /sys/block/%s: %s; mount sysfs",
+				 name, strerror(error ? -error : errno));
 	for (struct dirent *entry; disk->count < DISK_PARTS_MAX && (entry = readdir(directory));)
-		if (strncmp(entry->d_name, name, strlen(name)) == 0)
+		if (text_starts_with(entry->d_name, name))
 			add_part(disk, entry->d_name);
 	closedir(directory);
 	return 0;

@@ -18,7 +18,7 @@ struct disk_parts {
 	struct disk_part parts[DISK_PARTS_MAX];
 };
 
-int disk_parts_read(struct disk_parts *disk, const char *name);
+int disk_parts_read(struct disk_parts *disk, const char *name, struct fault *fault);
 /* NULL if @number is not one of them. */
 const struct disk_part *disk_parts_find(const struct disk_parts *disk, dev_t number);
 /* The part for which @path, below @directory, is a node. Safe on a mount that hangs. */
@@ -28,7 +28,8 @@ const struct disk_part *disk_parts_find_node(const struct disk_parts *disk, int 
 /* Device mapper, md, loop devices and swap. */
 int check_kernel_users(const struct disk_parts *disk, struct fault *fault);
 /* Mounts and device nodes, in every mount namespace that has a process. */
-int check_namespaces(const struct disk_parts *disk, struct fault *fault);
+int check_namespaces(const struct disk_parts *disk, bool counts_nodes, struct fault *fault);
+int check_writable_mounts(const struct disk_parts *disk, struct fault *fault);
 /* *@is_udev tells whether the opener is one that will soon be gone. */
 int check_openers(const struct disk_parts *disk, bool *is_udev, struct fault *fault);
 

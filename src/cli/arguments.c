@@ -166,7 +166,7 @@ static int check_operands(const struct invocation *invocation, struct fault *fau
 /* Once, here, since the file may be a pipe and a command may take several URLs. */
 static int read_secrets(struct attach_options *options, struct fault *fault)
 {
-	struct iscsi_settings *iscsi = &options->disk.target.iscsi;
+	struct iscsi_settings *iscsi = &options->volume.target.iscsi;
 
 	if (options->chap_secret_file[0] &&
 	    secret_read(options->chap_secret_file, iscsi->chap.secret, fault))

@@ -5,13 +5,18 @@
 #include <time.h>
 
 #include "base/bytes.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "commands.h"
 #include "input/quantity.h"
 #include "load.h"
-#include "own_disk.h"
+#include "own_volume.h"
 #include "transfer/wakeup.h"
+#include "vhost/driver.h"
 
 #define DEFAULT_DEPTH 32
 #define DEFAULT_TIME_MS 10000
+#define SOCKET_REQUEST_MAX_BYTES (4 * MIB)
 #define TIME_MAX_MS (UINT64_C(365) * 24 * 3600 * 1000)
 
 struct bench {
@@ -19,7 +24,8 @@ struct bench {
 	struct load_settings settings;
 	struct load_result result;
 	uint64_t cpu_ns;
-	struct own_disk own;
+	struct own_volume own; /* for a socket, only its name and size */
+	struct vhost_driver *driver;
 };
 
 static int read_pattern(struct bench *bench, const struct invocation *invocation,
@@ -102,36 +108,79 @@ static int measure(struct bench *bench, struct fault *fault)
 	int error;
 
 	wakeup_catch_signals();
-	error = load_run(bench->own.disk, &bench->settings, &bench->result, fault);
+	error = bench->driver
+			? load_run_vhost(bench->driver, &bench->settings, &bench->result, fault)
+			: load_run(bench->own.volume, &bench->settings, &bench->result, fault);
 	bench->cpu_ns = cpu_time_ns() - cpu_before_ns;
 	if (error || !bench->result.error)
 		return error;
 	error = fault_set(fault, FAULT_IO, "cannot %s %s at offset %" PRIu64 ": ",
 			  bench->settings.writes ? "write" : "read", bench->own.url,
 			  bench->result.error_offset);
-	own_disk_explain(bench->own.disk, bench->result.error, fault);
+	if (bench->driver)
+		fault_append(fault, "the server failed the request; see its log");
+	else
+		own_volume_explain(bench->own.volume, bench->result.error, fault);
+	return error;
+}
+
+static int measure_range(struct bench *bench, const struct invocation *invocation,
+			 struct fault *fault)
+{
+	struct load_settings *settings = &bench->settings;
+	int error = own_volume_range(&bench->own, invocation, &settings->offset, &settings->length,
+				     fault);
+
+	if (!error)
+		error = check_sizes(settings, &bench->own.info, fault);
+	return error ? error : measure(bench, fault);
+}
+
+static int measure_socket(struct bench *bench, const struct invocation *invocation,
+			  const char *path, struct fault *fault)
+{
+	struct vhost_disk disk;
+
+	if (invocation->options.given)
+		return fault_set(fault, FAULT_USAGE,
+				 "a socket takes no options of a target; give them to its server");
+	if (bench->settings.depth > VHOST_DRIVER_DEPTH_MAX)
+		return fault_set(fault, FAULT_USAGE, "--depth is at most %u with --vhost-user",
+				 VHOST_DRIVER_DEPTH_MAX);
+
+	int error = vhost_driver_open(path, &bench->driver, &disk, fault);
+
+	if (error)
+		return error;
+	text_format(bench->own.url, sizeof(bench->own.url), "%s", path);
+	text_make_printable(bench->own.url);
+	bench->own.options.volume.queues = 1;
+	bench->own.info = (struct volume_info){ .size_bytes = disk.size_bytes,
+						.block_size = disk.block_size,
+						.max_request_bytes = SOCKET_REQUEST_MAX_BYTES };
+	if (bench->settings.writes && disk.read_only)
+		error = fault_set(fault, FAULT_USAGE,
+				  "%s is read-only; choose a pattern that reads", path);
+	else
+		error = measure_range(bench, invocation, fault);
+	vhost_driver_close(bench->driver);
 	return error;
 }
 
 static int open_and_measure(struct bench *bench, const struct invocation *invocation,
 			    struct fault *fault)
 {
-	struct load_settings *settings = &bench->settings;
 	struct engine *engine;
-	int error = own_engine_new(&engine, fault);
+	int error = own_volume_prepare(&bench->own, invocation, invocation->operands[0], fault);
 
+	if (!error)
+		error = own_engine_new(invocation, false, &engine, fault);
 	if (error)
 		return error;
-	error = own_disk_open(&bench->own, engine, settings->writes ? USE_OVERWRITE : USE_READ,
-			      fault);
+	error = own_volume_open(&bench->own, engine, bench->settings.writes, fault);
 	if (!error)
-		error = own_disk_range(&bench->own, invocation, &settings->offset,
-				       &settings->length, fault);
-	if (!error)
-		error = check_sizes(settings, &bench->own.info, fault);
-	if (!error)
-		error = measure(bench, fault);
-	own_disk_close(&bench->own);
+		error = measure_range(bench, invocation, fault);
+	own_volume_close(&bench->own);
 	own_engine_free(engine);
 	return error;
 }
@@ -160,7 +209,7 @@ static int report(const struct bench *bench, bool json, struct fault *fault)
 				  bench->own.url, "pattern", bench->pattern, "block_size",
 				  (json_int_t)settings->block_bytes, "depth",
 				  (json_int_t)settings->depth, "queues",
-				  (int)bench->own.options.disk.queues, "seconds", seconds,
+				  (int)bench->own.options.volume.queues, "seconds", seconds,
 				  "requests", (json_int_t)result->requests, "iops",
 				  (json_int_t)(iops + 0.5), "bytes_per_second", (json_int_t)rate,
 				  "cpu_us_per_io", cpu_us, "latency_us", "mean", mean_us, "p50",
@@ -181,17 +230,23 @@ static int report(const struct bench *bench, bool json, struct fault *fault)
 static int run_bench(struct invocation *invocation, struct fault *fault)
 {
 	struct bench bench = { 0 };
+	const char *socket = invocation_flag(invocation, "vhost-user");
 	int error = read_settings(&bench, invocation, fault);
 
+	if (!error && invocation->operand_count != !socket)
+		error = fault_set(fault, FAULT_USAGE,
+				  "%s; usage: iser-attach bench URL, or bench --vhost-user PATH",
+				  socket ? "too many arguments" : "an argument is missing");
 	if (!error)
-		error = own_disk_prepare(&bench.own, invocation, invocation->operands[0], fault);
-	if (!error)
-		error = open_and_measure(&bench, invocation, fault);
+		error = socket ? measure_socket(&bench, invocation, socket, fault)
+			       : open_and_measure(&bench, invocation, fault);
+	if (!error && !bench.result.requests)
+		error = fault_set(fault, FAULT_IO, "no request was answered; check the target");
 	if (!error)
 		error = report(&bench, invocation->json, fault);
 	if (wakeup_signal())
-		error = fault_set(fault, FAULT_IO, "stopped by SIG%s",
-				  sigabbrev_np(wakeup_signal()));
+		error = fault_set(fault, FAULT_IO, "stopped by %s",
+				  process_signal_name(wakeup_signal()));
 	return wakeup_conclude(error, fault);
 }
 
@@ -207,6 +262,9 @@ static const struct command_flag flags[] = {
 	{ .name = "offset", .value_name = "SIZE", .help = "Where the range begins. Default: 0." },
 	{ .name = "length", .value_name = "SIZE", .help = "Of the range. Default: to the end." },
 	{ .name = "destroy-data", .help = "Allow the patterns that write, which ruin the range." },
+	{ .name = "vhost-user",
+	  .value_name = "PATH",
+	  .help = "In place of a URL: measure the disk at this vhost-user-blk socket." },
 	{ 0 },
 };
 
@@ -219,7 +277,6 @@ const struct command command_bench = {
 	.examples =
 		"iser-attach bench iser://192.0.2.2/iqn.2026-01.com.example:db/1 --pattern read "
 		"--block-size 256K --depth 16",
-	.operands_min = 1,
 	.operands_max = 1,
 	.flags = flags,
 	.option_scopes = OPTION_LOGIN | OPTION_DISK,

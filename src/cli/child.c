@@ -1,4 +1,4 @@
-/* Builds a child's arguments and environment, and spawns it. */
+/* Builds a child's arguments and environment, spawns it, and waits for it. */
 #include "child.h"
 
 #include <errno.h>
@@ -6,9 +6,20 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/list.h"
+#include "base/log.h"
 #include "base/text.h"
+#include "base/threads.h"
+#include "input/url.h"
+
+/* The shell's statuses. */
+#define STATUS_CANNOT_RUN 126
+#define STATUS_NOT_FOUND 127
+#define STATUS_SIGNALLED 128
+#define STOP_GRACE_MS 2000
 
 #define PATH_VARIABLE "ISER_ATTACH_PATH="
 #define SECRET_VARIABLES "LIBISCSI_CHAP_"
@@ -61,11 +72,6 @@ static char **expand_words(char *const words[], const char *path)
 	return expanded;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-	return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* Only the array is the caller's to free. */
 static char **make_environment(char *path_variable)
 {
@@ -76,8 +82,8 @@ static char **make_environment(char *path_variable)
 		return NULL;
 	variables[count++] = path_variable;
 	for (char **variable = environ; *variable; variable++) {
-		if (!starts_with(*variable, PATH_VARIABLE) &&
-		    !starts_with(*variable, SECRET_VARIABLES))
+		if (!text_starts_with(*variable, PATH_VARIABLE) &&
+		    !text_starts_with(*variable, SECRET_VARIABLES))
 			variables[count++] = *variable;
 	}
 	return variables;
@@ -100,7 +106,7 @@ static int spawn(char **words, char **variables, const sigset_t *blocked, pid_t 
 	return -error;
 }
 
-int child_start(char *const words[], const char *path, const sigset_t *blocked, pid_t *child)
+static int start(char *const words[], const char *path, const sigset_t *blocked, pid_t *child)
 {
 	char path_variable[sizeof(PATH_VARIABLE) + PATH_MAX];
 	char **expanded = expand_words(words, path);
@@ -113,4 +119,55 @@ int child_start(char *const words[], const char *path, const sigset_t *blocked, 
 	free(variables);
 	free_words(expanded);
 	return error;
+}
+
+void child_block_signals(struct child_watch *watch)
+{
+	static const int numbers[] = {
+		SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
+	};
+
+	signal(SIGCHLD, SIG_DFL); /* were it ignored, the child's status would be lost */
+	signal(SIGPIPE, SIG_IGN);
+	sigemptyset(&watch->awaited);
+	for (size_t i = 0; i < ARRAY_LENGTH(numbers); i++)
+		sigaddset(&watch->awaited, numbers[i]);
+	pthread_sigmask(SIG_BLOCK, &watch->awaited, &watch->blocked_before);
+}
+
+static int wait_for(struct child_watch *watch, pid_t child)
+{
+	uint64_t give_up_ns = UINT64_MAX;
+	int status = 0;
+
+	while (waitpid(child, &status, WNOHANG) == 0) {
+		siginfo_t sent;
+		int number =
+			sigtimedwait(&watch->awaited, &sent, &(struct timespec){ .tv_sec = 1 });
+
+		if (number > 0 && number != SIGCHLD) {
+			/* What a terminal sends has reached the child already. */
+			if (sent.si_code != SI_KERNEL || number == SIGHUP)
+				kill(child, number);
+			if (number != SIGUSR1 && number != SIGUSR2 && !watch->was_stopped) {
+				watch->was_stopped = true;
+				give_up_ns = deadline_in(STOP_GRACE_MS);
+			}
+		}
+		if (monotonic_ns() >= give_up_ns)
+			watch->unstick(watch->context);
+	}
+	return WIFEXITED(status) ? WEXITSTATUS(status) : STATUS_SIGNALLED + WTERMSIG(status);
+}
+
+int child_run(struct child_watch *watch, char *const words[], const char *path)
+{
+	char shown[URL_SHOWN_SIZE];
+	pid_t child = 0;
+	int error = start(words, path, &watch->blocked_before, &child);
+
+	if (!error)
+		return wait_for(watch, child);
+	log_error(NULL, "cannot run %s: %s", url_show(words[0], shown), strerror(-error));
+	return error == -ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
 }

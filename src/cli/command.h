@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/options.h"
+#include "volume/volume.h"
 
 #define COMMAND_FLAGS_MAX 16
 #define OPERANDS_ANY (-1)
@@ -50,6 +51,8 @@ const char *invocation_flag(const struct invocation *invocation, const char *nam
 /* These leave the result as it was when the flag is absent. A fault names the flag. */
 int invocation_size(const struct invocation *invocation, const char *name, uint64_t *bytes,
 		    struct fault *fault);
+int invocation_rate(const struct invocation *invocation, const char *name,
+		    uint64_t *bytes_per_second, struct fault *fault);
 int invocation_duration(const struct invocation *invocation, const char *name, uint64_t *ms,
 			struct fault *fault);
 int invocation_number(const struct invocation *invocation, const char *name, uint64_t minimum,
@@ -64,18 +67,8 @@ enum options_use {
 int invocation_options(const struct invocation *invocation, const char *url, enum options_use use,
 		       struct attach_options *options, struct fault *fault);
 
-/*
- * disk_open() for a command that works on one disk in its own process. With no LUN in @options it
- * selects the target's only disk. It checks `identity`, and explains a target that is not found.
- */
-int command_open_disk(struct engine *engine, struct attach_options *options, struct disk **disk,
-		      struct fault *fault);
+/* For a command that works on one disk. With no LUN in @options, selects the target's only disk. */
+int command_select_lun(struct engine *engine, struct attach_options *options, struct fault *fault);
 
 /* Prints @value on standard output and releases it. NULL is taken for a lack of memory. */
 int command_print_json(json_t *value, struct fault *fault);
-
-/* Each is defined in the file of its name, and listed in commands.c. */
-extern const struct command command_bench;
-extern const struct command command_cat;
-extern const struct command command_copy;
-extern const struct command command_run;

@@ -71,9 +71,8 @@ const struct command command_config = {
 	.operands = "check",
 	.summary = "Check the configuration files",
 	.description = "It reads iser-attach.conf, conf.d/*.conf and the secret files that volumes "
-		       "name, and "
-		       "contacts no target. With --json it prints every option that each volume "
-		       "would get, secrets apart.",
+		       "name, and contacts no target. With --json it prints every option that each "
+		       "volume would get, secrets apart.",
 	.examples = "iser-attach config check\nISER_ATTACH_CONFIG_DIR=./staging iser-attach config "
 		    "check --json",
 	.operands_min = 1,

@@ -7,6 +7,8 @@
 #include "output.h"
 #include "refusal.h"
 
+#define RESERVATION_TIMEOUT_MS 1000
+
 struct survey {
 	const struct invocation *invocation;
 	struct engine *engine;
@@ -44,11 +46,11 @@ static void add_entry(struct survey *survey, const struct discovered_target *tar
 {
 	const struct attach_options *options = &survey->options;
 	char url[URL_TEXT_SIZE];
-	json_t *entry =
-		json_pack("{ss so? so? so ss?}", "url", attach_options_url(options, url), "target",
-			  json_string(target->name), "lun",
-			  options->has_lun ? json_integer(options->disk.lun) : NULL, "portals",
-			  describe_portals(target), "error", cause ? cause->text : NULL);
+	json_t *entry = json_pack("{ss so? so? so ss? sn}", "url", attach_options_url(options, url),
+				  "target", json_string(target->name), "lun",
+				  options->has_lun ? json_integer(options->volume.lun) : NULL,
+				  "portals", describe_portals(target), "error",
+				  cause ? cause->text : NULL, "reserved_by");
 
 	json_object_update_new(entry, describe_disk(info));
 	json_array_append_new(survey->disks, entry);
@@ -56,7 +58,7 @@ static void add_entry(struct survey *survey, const struct discovered_target *tar
 		log_warning(NULL, "%s: %s", url, cause->text);
 	/* One who gives no credentials may want no more than the names. */
 	if (!cause ||
-	    (cause->kind == FAULT_AUTHENTICATION && !options->disk.target.iscsi.chap.user[0]))
+	    (cause->kind == FAULT_AUTHENTICATION && !options->volume.target.iscsi.chap.user[0]))
 		survey->has_success = true;
 	else
 		survey->failure = cause->kind;
@@ -73,9 +75,9 @@ static bool is_served_at(const struct discovered_target *target, const struct po
 
 /* The portal that was asked goes first: behind NAT it is the only one that works. */
 static int list_disks(struct survey *survey, const struct discovered_target *target,
-		      uint16_t **luns, size_t *count, struct fault *fault)
+		      uint32_t **luns, size_t *count, struct fault *fault)
 {
-	struct target_options *options = &survey->options.disk.target;
+	struct target_options *options = &survey->options.volume.target;
 
 	options->portal_count = 1;
 	int error = engine_list_disks(survey->engine, options, luns, count, fault);
@@ -89,39 +91,44 @@ static int list_disks(struct survey *survey, const struct discovered_target *tar
 }
 
 static void survey_disks(struct survey *survey, const struct discovered_target *target,
-			 const uint16_t *luns, size_t count)
+			 const uint32_t *luns, size_t count)
 {
-	const struct disk_hooks hooks = { .name = target->name };
-	struct disk *first = NULL; /* stays open, so that all share one login */
+	const struct volume_hooks hooks = { .name = target->name };
+	struct volume *first = NULL; /* stays open, so that all share one login */
 
 	survey->options.has_lun = true;
-	survey->options.disk.read_only = true;
+	survey->options.volume.read_only = true;
 	for (size_t i = 0; i < count; i++) {
+		struct reservation_report report;
 		struct volume_info info;
 		struct fault cause;
-		struct disk *disk;
+		struct volume *volume;
 
-		survey->options.disk.lun = luns[i];
-		if (disk_open(survey->engine, &survey->options.disk, &hooks, &disk, &cause)) {
+		survey->options.volume.lun = luns[i];
+		if (volume_open(survey->engine, &survey->options.volume, &hooks, &volume, &cause)) {
 			add_entry(survey, target, NULL, &cause);
 			continue;
 		}
-		disk_get_info(disk, &info);
+		volume_get_info(volume, &info);
 		add_entry(survey, target, &info, NULL);
+		volume_read_reservation(volume, RESERVATION_TIMEOUT_MS, &report, &cause);
+		json_object_set_new(
+			json_array_get(survey->disks, json_array_size(survey->disks) - 1),
+			"reserved_by", json_pack("s?", reservation_holder_text(&report)));
 		if (first)
-			disk_close(disk, DISK_RELEASE);
+			volume_close(volume, VOLUME_RELEASE);
 		else
-			first = disk;
+			first = volume;
 	}
 	if (first)
-		disk_close(first, DISK_RELEASE);
+		volume_close(first, VOLUME_RELEASE);
 }
 
 static void survey_target(struct survey *survey, const struct discovered_target *target)
 {
 	const struct invocation *invocation = survey->invocation;
 	struct fault cause;
-	uint16_t *luns = NULL;
+	uint32_t *luns = NULL;
 	size_t count = 0;
 	int error = invocation_target_options(invocation, invocation->operands[0], target->name,
 					      &survey->options, &cause);
@@ -132,7 +139,7 @@ static void survey_target(struct survey *survey, const struct discovered_target 
 		if (!error && count == 0)
 			error = fault_set(&cause, FAULT_NOT_FOUND,
 					  "it has no disk for us; map a LUN to '%s' on the target",
-					  survey->options.disk.target.iscsi.initiator_name);
+					  survey->options.volume.target.iscsi.initiator_name);
 	}
 	if (count == 0)
 		add_entry(survey, target, NULL, error ? &cause : NULL);
@@ -142,9 +149,13 @@ static void survey_target(struct survey *survey, const struct discovered_target 
 
 static int print_disks(const json_t *disks, struct fault *fault)
 {
+	bool has_holders = false;
 	struct table table;
 
-	table_init(&table, (const char *[]){ "URL", ">SIZE", "MODEL", "SERIAL", NULL });
+	for (size_t i = 0; i < json_array_size(disks); i++)
+		has_holders |= *field_text(json_array_get(disks, i), "reserved_by");
+	table_init(&table, (const char *[]){ "URL", ">SIZE", "MODEL", "SERIAL",
+					     has_holders ? "RESERVED" : NULL, NULL });
 	for (size_t i = 0; i < json_array_size(disks); i++) {
 		const json_t *disk = json_array_get(disks, i);
 		const char *vendor = field_text(disk, "vendor");
@@ -156,15 +167,17 @@ static int print_disks(const json_t *disks, struct fault *fault)
 			table_add_size(&table, field_number(disk, "size_bytes"));
 		table_add(&table, "%s%s%s", vendor, *vendor ? " " : "", field_text(disk, "model"));
 		table_add(&table, "%s", field_text(disk, "serial"));
+		if (has_holders)
+			table_add(&table, "%s", field_text(disk, "reserved_by"));
 	}
 	return table_print(&table, fault);
 }
 
 static int survey_named_target(struct survey *survey, struct fault *fault)
 {
-	const struct target_options *asked = &survey->options.disk.target;
+	const struct target_options *asked = &survey->options.volume.target;
 	struct discovered_target target = { .portals = { asked->portals[0] }, .portal_count = 1 };
-	uint16_t *luns;
+	uint32_t *luns;
 	size_t count;
 
 	memcpy(target.name, asked->iscsi.target_name, sizeof(target.name));
@@ -179,9 +192,9 @@ static int survey_portal(struct survey *survey, struct fault *fault)
 {
 	struct discovery_result result;
 
-	if (survey->options.disk.target.iscsi.target_name[0])
+	if (survey->options.volume.target.iscsi.target_name[0])
 		return survey_named_target(survey, fault);
-	int error = engine_discover(survey->engine, &survey->options.disk.target, &result, fault);
+	int error = engine_discover(survey->engine, &survey->options.volume.target, &result, fault);
 
 	if (error)
 		return error;
@@ -207,7 +220,7 @@ static int run_discover(struct invocation *invocation, struct fault *fault)
 	if (!error && json_array_size(survey.disks) == 0)
 		print_note("the portal lists no disk for us; check that a target's access list has "
 			   "'%s'",
-			   survey.options.disk.target.iscsi.initiator_name);
+			   survey.options.volume.target.iscsi.initiator_name);
 	if (!error)
 		error = invocation->json ? command_print_json(json_incref(survey.disks), fault)
 					 : print_disks(survey.disks, fault);
@@ -220,10 +233,8 @@ const struct command command_discover = {
 	.operands = "PORTAL",
 	.summary = "List a portal's disks as URLs, with size, model and serial",
 	.description = "PORTAL is HOST[:PORT], or iscsi://HOST[:PORT] for TCP. With a target's URL "
-		       "it lists "
-		       "that target's disks alone. A target that refuses us is listed without its "
-		       "LUNs, and a "
-		       "warning says why.",
+		       "it lists that target's disks alone. A target that refuses us is listed "
+		       "without its LUNs, and a warning says why.",
 	.examples = "iser-attach discover 192.0.2.2\niser-attach discover "
 		    "iscsi://[2001:db8::1]:3260 --json",
 	.operands_min = 1,

@@ -7,10 +7,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "attachment/attachment.h"
 #include "base/log.h"
 #include "command.h"
-#include "daemon/attachment.h"
-#include "daemon/process.h"
 #include "output.h"
 #include "refusal.h"
 
@@ -27,7 +26,7 @@ static json_t *describe(const struct attach_options *options, struct attachment 
 	char url[URL_TEXT_SIZE];
 	struct volume_info info;
 
-	disk_get_info(attachment_disk(attachment), &info);
+	volume_get_info(attachment_volume(attachment), &info);
 	return json_pack("{ss ss ss sI sI sb}", "name", options->name, "url",
 			 attach_options_url(options, url), "path", attachment_path(attachment),
 			 "size_bytes", (json_int_t)info.size_bytes, "block_size",
@@ -37,15 +36,16 @@ static json_t *describe(const struct attach_options *options, struct attachment 
 static void print_notes(const char *name, struct attachment *attachment)
 {
 	struct volume_status status;
+	const char *warnings[ATTACHMENT_WARNINGS_MAX];
 	unsigned int i = 0;
 
-	disk_get_status(attachment_disk(attachment), &status);
+	volume_get_status(attachment_volume(attachment), &status);
 	while (i + 1 < status.path_count && !status.paths[i].connections_up)
 		i++;
 	print_attached_note(name, status.info.size_bytes, status.info.read_only,
 			    status.paths[i].provider, status.paths[i].device);
-	if (attachment_warning(attachment))
-		log_warning(name, "%s", attachment_warning(attachment));
+	for (size_t n = 0, count = attachment_warnings(attachment, warnings); n < count; n++)
+		log_warning(name, "%s", warnings[n]);
 }
 
 static int announce(const struct served *served, bool json, struct fault *fault)
@@ -111,8 +111,8 @@ static int serve(struct engine *engine, struct served *served, bool json, struct
 	while (!error && served->open_count < served->count) {
 		size_t i = served->open_count;
 
-		error = attachment_open(engine, &served->options[i], NULL, &served->attachments[i],
-					fault);
+		error = attachment_open(engine, &served->options[i], NULL, NULL,
+					&served->attachments[i], fault);
 		served->open_count += !error;
 	}
 	if (!error)
@@ -129,12 +129,12 @@ static int serve(struct engine *engine, struct served *served, bool json, struct
 	return error;
 }
 
-int foreground_serve(const struct attach_options *options, bool json, struct fault *fault)
+int foreground_serve(const struct attach_options *options, const struct directories *directories,
+		     bool json, struct fault *fault)
 {
 	struct served served = { 0 };
 	struct engine *engine;
 
-	process_prepare_for_io();
 	sigemptyset(&served.signals);
 	sigaddset(&served.signals, SIGINT);
 	sigaddset(&served.signals, SIGTERM);
@@ -145,7 +145,7 @@ int foreground_serve(const struct attach_options *options, bool json, struct fau
 	}
 	signal(SIGPIPE, SIG_IGN);
 	sigprocmask(SIG_BLOCK, &served.signals, NULL);
-	int error = engine_new(NULL, &engine, fault);
+	int error = attachment_engine_new(directories, true, &engine, fault);
 
 	if (error)
 		return error;

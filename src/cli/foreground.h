@@ -4,4 +4,5 @@
 #include "config/options.h"
 
 /* Prints the paths once all are usable, and returns when a signal has had them detached. */
-int foreground_serve(const struct attach_options *options, bool json, struct fault *fault);
+int foreground_serve(const struct attach_options *options, const struct directories *directories,
+		     bool json, struct fault *fault);

@@ -6,6 +6,8 @@
 #include "arguments.h"
 #include "commands.h"
 
+#include "base/build.h"
+
 #define LINE_COLUMNS 80
 #define FLAG_COLUMNS 30
 
@@ -173,8 +175,12 @@ static json_t *program_to_json(void)
 		if (!(option->traits & OPTION_ONE_TIME))
 			json_array_append_new(keys, option_to_json(option));
 	}
-	return json_pack("{ss so so}", "release", ISER_ATTACH_VERSION, "commands", commands, "keys",
-			 keys);
+	json_t *features = json_pack("{sb sb sb sb sb sb}", "csi", BUILT_CSI, "fuse", BUILT_FUSE,
+				     "man", BUILT_MAN, "metrics", BUILT_METRICS, "plugin",
+				     BUILT_PLUGIN, "ublk", BUILT_UBLK);
+
+	return json_pack("{ss so so so}", "release", ISER_ATTACH_VERSION, "features", features,
+			 "commands", commands, "keys", keys);
 }
 
 static int run_help(struct invocation *invocation, struct fault *fault)

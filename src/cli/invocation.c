@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/text.h"
 #include "input/quantity.h"
-#include "refusal.h"
 
 #define OWN_PROCESS_NO_PATH_TIMEOUT_MS 120000
 
@@ -29,6 +29,29 @@ int invocation_size(const struct invocation *invocation, const char *name, uint6
 	const char *value = invocation_flag(invocation, name);
 
 	return value && size_parse(value, bytes, fault) ? fault_prefix(fault, "--%s", name) : 0;
+}
+
+int invocation_rate(const struct invocation *invocation, const char *name,
+		    uint64_t *bytes_per_second, struct fault *fault)
+{
+	const char *value = invocation_flag(invocation, name);
+	char size[QUANTITY_TEXT_SIZE];
+
+	if (!value)
+		return 0;
+	size_t length = strlen(value);
+
+	if (length > 2 && strcmp(value + length - 2, "/s") == 0)
+		length -= 2;
+	if (!text_format(size, sizeof(size), "%.*s", (int)length, value))
+		return fault_set(fault, FAULT_USAGE, "--%s is too long; write it as in 100M", name);
+	if (size_parse(size, bytes_per_second, fault) < 0)
+		return fault_prefix(fault, "--%s", name);
+	if (*bytes_per_second < KIB)
+		return fault_set(fault, FAULT_USAGE,
+				 "--%s is in bytes a second, and at least 1K; write it as in 100M",
+				 name);
+	return 0;
 }
 
 int invocation_duration(const struct invocation *invocation, const char *name, uint64_t *ms,
@@ -71,7 +94,7 @@ static int take_variable(struct attach_options *options, const char *key, const 
 
 static int take_environment(struct attach_options *options, struct fault *fault)
 {
-	const struct iscsi_settings *iscsi = &options->disk.target.iscsi;
+	const struct iscsi_settings *iscsi = &options->volume.target.iscsi;
 	const char *const variables[][3] = {
 		{ "chap-user", iscsi->chap.user, "LIBISCSI_CHAP_USERNAME" },
 		{ "chap-secret", iscsi->chap.secret, "LIBISCSI_CHAP_PASSWORD" },
@@ -103,16 +126,16 @@ static int complete(const struct invocation *invocation, enum options_use use,
 		/* A default meant for volumes, such as `exclusive`, must not reach a backup. */
 		error = configuration_apply_login(configuration, options, fault);
 		if (!attach_options_given(options, "no-path-timeout"))
-			options->disk.no_path_timeout_ms = OWN_PROCESS_NO_PATH_TIMEOUT_MS;
+			options->volume.no_path_timeout_ms = OWN_PROCESS_NO_PATH_TIMEOUT_MS;
 		if (!attach_options_given(options, "discover-paths"))
-			options->disk.target.discover_paths = false;
+			options->volume.target.discover_paths = false;
 	}
 	return error ? error : attach_options_finish(options, &invocation->directories, fault);
 }
 
 static void warn_of_oddities(const struct attach_options *options)
 {
-	const struct iscsi_settings *iscsi = &options->disk.target.iscsi;
+	const struct iscsi_settings *iscsi = &options->volume.target.iscsi;
 	const char *const names[][2] = {
 		{ "target", iscsi->target_name },
 		{ "initiator",
@@ -177,7 +200,7 @@ int invocation_target_options(const struct invocation *invocation, const char *u
 	*options = invocation->options;
 	int error = attach_options_set(options, "url", url, fault);
 
-	text_copy(options->disk.target.iscsi.target_name, ISCSI_NAME_SIZE, target_name);
+	text_copy(options->volume.target.iscsi.target_name, ISCSI_NAME_SIZE, target_name);
 	return error ? error : complete(invocation, FOR_OWN_PROCESS, options, fault);
 }
 
@@ -185,9 +208,9 @@ static int select_only_disk(struct engine *engine, struct attach_options *option
 			    struct fault *fault)
 {
 	char url[URL_TEXT_SIZE];
-	uint16_t *luns;
+	uint32_t *luns;
 	size_t count;
-	int error = engine_list_disks(engine, &options->disk.target, &luns, &count, fault);
+	int error = engine_list_disks(engine, &options->volume.target, &luns, &count, fault);
 
 	if (error)
 		return error;
@@ -197,7 +220,7 @@ static int select_only_disk(struct engine *engine, struct attach_options *option
 	else if (count == 0)
 		error = fault_set(fault, FAULT_NOT_FOUND,
 				  "%s has no disk for us; map a LUN to '%s' on the target", url,
-				  options->disk.target.iscsi.initiator_name);
+				  options->volume.target.iscsi.initiator_name);
 	else
 		error = fault_set(fault, FAULT_USAGE,
 				  "the target has %zu disks; name one, as in %s/%u", count, url,
@@ -206,19 +229,9 @@ static int select_only_disk(struct engine *engine, struct attach_options *option
 	return error;
 }
 
-int command_open_disk(struct engine *engine, struct attach_options *options, struct disk **disk,
-		      struct fault *fault)
+int command_select_lun(struct engine *engine, struct attach_options *options, struct fault *fault)
 {
-	const struct disk_hooks hooks = {
-		.name = options->name,
-		.check = attach_options_check_identity,
-		.wanted = options,
-	};
 	int error = attach_options_need_target(options, fault);
 
-	if (!error && !options->has_lun)
-		error = select_only_disk(engine, options, fault);
-	if (!error)
-		error = disk_open(engine, &options->disk, &hooks, disk, fault);
-	return error ? explain_refusal(engine, options, fault) : 0;
+	return error || options->has_lun ? error : select_only_disk(engine, options, fault);
 }

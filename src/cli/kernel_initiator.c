@@ -9,13 +9,14 @@
 static int check_session(const char *session, const struct attach_options *options,
 			 struct fault *fault)
 {
-	const char *target = options->disk.target.iscsi.target_name;
+	const char *target = options->volume.target.iscsi.target_name;
 	char line[SYSFS_LINE_SIZE];
 	glob_t disks;
 	int error = 0;
 
 	/* The kernel keeps the two bytes of the LUN as they came, so flat addressing shows. */
-	const unsigned int numbers[] = { options->disk.lun, options->disk.lun | 0x4000U };
+	uint32_t lun = options->volume.lun;
+	const uint32_t numbers[] = { lun, lun < 0x4000U ? lun | 0x4000U : lun };
 
 	if (strcasecmp(sysfs_read(line, "%s/targetname", session), target) != 0)
 		return 0;
@@ -24,7 +25,7 @@ static int check_session(const char *session, const struct attach_options *optio
 			error = fault_set(fault, FAULT_IN_USE,
 					  "the kernel's initiator has LUN %u as /dev/%s; unmount "
 					  "that, and run 'iscsiadm -m node -T %s --logout'",
-					  options->disk.lun, basename(disks.gl_pathv[0]), target);
+					  lun, basename(disks.gl_pathv[0]), target);
 		globfree(&disks);
 	}
 	return error;

@@ -1,4 +1,7 @@
-/* Runs wholly on the disk's workers: each request is submitted again from its own completion. */
+/*
+ * Keeping requests in flight, each submitted again from its own completion. That happens on a
+ * volume's workers, or on the calling thread for a vhost-user socket.
+ */
 #include "load.h"
 
 #include <errno.h>
@@ -7,13 +10,14 @@
 
 #include "base/bytes.h"
 #include "transfer/wakeup.h"
+#include "vhost/driver.h"
 
 #define WAKE_INTERVAL_NS (250 * NS_PER_MS)
 #define STOP_GRACE_NS (2 * NS_PER_SECOND)
 #define BUCKET_BITS 4
 
 struct load_request {
-	struct volume_request io;
+	struct io_request io;
 	struct load_queue *queue;
 	uint64_t submitted_ns;
 	bool owns_buffer;
@@ -21,7 +25,9 @@ struct load_request {
 
 struct load_queue {
 	const struct load_settings *settings;
-	struct volume *volume;
+	struct io_queue *io;
+	struct io_client client;
+	struct vhost_driver *driver; /* in place of those two */
 	struct scheduler *scheduler;
 	uint64_t block_count;
 	uint64_t next_block;
@@ -69,33 +75,44 @@ uint64_t load_result_percentile_ns(const struct load_result *result, double frac
 	return result->latency_max_ns;
 }
 
-static void submit(struct load_request *request)
+static uint64_t next_offset(struct load_queue *queue)
 {
-	struct load_queue *queue = request->queue;
 	const struct load_settings *settings = queue->settings;
 
 	if (settings->random)
 		queue->next_block = scheduler_random(queue->scheduler) % queue->block_count;
 	else if (queue->next_block == queue->block_count)
 		queue->next_block = 0;
-	request->io.offset = settings->offset + queue->next_block++ * settings->block_bytes;
+	return settings->offset + queue->next_block++ * settings->block_bytes;
+}
+
+static void submit(struct load_request *request)
+{
+	struct load_queue *queue = request->queue;
+
+	request->io.offset = next_offset(queue);
 	request->submitted_ns = queue->scheduler->now_ns;
-	volume_submit(queue->volume, &request->io);
+	if (queue->driver)
+		vhost_driver_submit(queue->driver, (unsigned int)(request - queue->requests),
+				    queue->settings->writes, request->io.offset);
+	else
+		io_submit(&queue->client, &request->io);
 }
 
 static void finish(struct load_queue *queue)
 {
 	for (size_t i = 0; i < queue->settings->depth; i++) {
 		if (queue->requests[i].owns_buffer)
-			arena_put(volume_buffers(queue->volume), queue->requests[i].io.buffer,
+			arena_put(&queue->client.account, queue->requests[i].io.buffer,
 				  queue->settings->block_bytes);
 	}
+	io_client_close(&queue->client);
 	queue->result.elapsed_ns = queue->scheduler->now_ns - queue->started_ns;
 	queue->finished = true;
 	wakeup_post();
 }
 
-static void request_done(struct volume_request *io)
+static void request_done(struct io_request *io)
 {
 	struct load_request *request = container_of(io, struct load_request, io);
 	struct load_queue *queue = request->queue;
@@ -109,7 +126,7 @@ static void request_done(struct volume_request *io)
 	}
 	if (now_ns < queue->deadline_ns && !queue->result.error && !queue->stopping)
 		submit(request);
-	else if (--queue->in_flight == 0)
+	else if (--queue->in_flight == 0 && !queue->driver)
 		finish(queue);
 }
 
@@ -127,8 +144,7 @@ static bool prepare_requests(struct load_queue *queue)
 	size_t owned = 0;
 
 	for (size_t i = 0; i < settings->depth; i++) {
-		void *buffer =
-			arena_get(volume_buffers(queue->volume), settings->block_bytes, NULL);
+		void *buffer = arena_get(&queue->client.account, settings->block_bytes, NULL);
 
 		if (!buffer && !owned)
 			return false;
@@ -136,7 +152,7 @@ static bool prepare_requests(struct load_queue *queue)
 			fill(queue->scheduler, buffer, settings->block_bytes);
 		owned += buffer != NULL;
 		queue->requests[i] = (struct load_request){
-			.io = { .op = settings->writes ? VOLUME_WRITE : VOLUME_READ,
+			.io = { .op = settings->writes ? IO_WRITE : IO_READ,
 				.length = settings->block_bytes,
 				.buffer = buffer ? buffer : queue->requests[i % owned].io.buffer,
 				.done = request_done },
@@ -147,15 +163,8 @@ static bool prepare_requests(struct load_queue *queue)
 	return true;
 }
 
-static void start_on_worker(void *argument)
+static void begin(struct load_queue *queue)
 {
-	struct load_queue *queue = argument;
-
-	if (!prepare_requests(queue)) {
-		queue->result.error = -ENOMEM;
-		queue->finished = true;
-		return;
-	}
 	queue->started_ns = queue->scheduler->now_ns;
 	queue->deadline_ns = queue->started_ns + queue->settings->time_ms * NS_PER_MS;
 	queue->in_flight = queue->settings->depth;
@@ -163,7 +172,21 @@ static void start_on_worker(void *argument)
 		submit(&queue->requests[i]);
 }
 
-static void wait_for(struct disk *disk, struct load_queue *queues, unsigned int count)
+static void start_on_worker(void *argument)
+{
+	struct load_queue *queue = argument;
+
+	io_client_open(&queue->client, queue->io, SIZE_MAX);
+	if (!prepare_requests(queue)) {
+		io_client_close(&queue->client);
+		queue->result.error = -ENOMEM;
+		queue->finished = true;
+		return;
+	}
+	begin(queue);
+}
+
+static void wait_for(struct volume *volume, struct load_queue *queues, unsigned int count)
 {
 	uint64_t abandon_ns = SCHEDULER_NEVER;
 
@@ -176,7 +199,7 @@ static void wait_for(struct disk *disk, struct load_queue *queues, unsigned int 
 				queues[j].stopping = true;
 			abandon_ns = MIN(abandon_ns, monotonic_ns() + STOP_GRACE_NS);
 			if (monotonic_ns() >= abandon_ns)
-				disk_abandon(disk);
+				volume_abandon(volume);
 		}
 	}
 }
@@ -195,28 +218,78 @@ static void merge(struct load_result *total, const struct load_result *part)
 	}
 }
 
-int load_run(struct disk *disk, const struct load_settings *settings, struct load_result *result,
-	     struct fault *fault)
+int load_run(struct volume *volume, const struct load_settings *settings,
+	     struct load_result *result, struct fault *fault)
 {
-	unsigned int count = disk_queue_count(disk);
+	unsigned int count = volume_queue_count(volume);
 	struct load_queue *queues = calloc(count, sizeof(*queues));
 
 	if (!queues)
 		return fault_out_of_memory(fault);
 	for (unsigned int i = 0; i < count; i++) {
-		const struct disk_queue *queue = &disk_queues(disk)[i];
+		const struct volume_queue *queue = &volume_queues(volume)[i];
 
 		queues[i].settings = settings;
-		queues[i].volume = queue->volume;
+		queues[i].io = queue->io;
 		queues[i].scheduler = loop_scheduler(worker_loop(queue->worker));
 		queues[i].block_count = settings->length / settings->block_bytes;
 		queues[i].next_block = queues[i].block_count / count * i;
 		worker_call(queue->worker, start_on_worker, &queues[i]);
 	}
-	wait_for(disk, queues, count);
+	wait_for(volume, queues, count);
 	*result = (struct load_result){ 0 };
 	for (unsigned int i = 0; i < count; i++)
 		merge(result, &queues[i].result);
 	free(queues);
 	return 0;
+}
+
+static int drive(struct load_queue *queue, struct fault *fault)
+{
+	unsigned int number;
+	bool has_failed;
+	int error = 0;
+
+	begin(queue);
+	while (queue->in_flight && !error && !wakeup_signal()) {
+		error = vhost_driver_wait(queue->driver, fault);
+		queue->scheduler->now_ns = monotonic_ns();
+		while (vhost_driver_reap(queue->driver, &number, &has_failed)) {
+			queue->requests[number].io.error = has_failed ? -EIO : 0;
+			request_done(&queue->requests[number].io);
+		}
+	}
+	queue->result.elapsed_ns = queue->scheduler->now_ns - queue->started_ns;
+	return error;
+}
+
+int load_run_vhost(struct vhost_driver *driver, const struct load_settings *settings,
+		   struct load_result *result, struct fault *fault)
+{
+	struct scheduler scheduler;
+	void *buffers;
+	int error = vhost_driver_start(driver, (unsigned int)settings->depth,
+				       (uint32_t)settings->block_bytes, &buffers, fault);
+
+	if (error)
+		return error;
+
+	struct load_queue *queue = calloc(1, sizeof(*queue));
+
+	if (!queue)
+		return fault_out_of_memory(fault);
+	scheduler_init(&scheduler, 0, monotonic_ns());
+	if (settings->writes)
+		fill(&scheduler, buffers, settings->depth * settings->block_bytes);
+	scheduler.now_ns = monotonic_ns();
+	queue->settings = settings;
+	queue->driver = driver;
+	queue->scheduler = &scheduler;
+	queue->block_count = settings->length / settings->block_bytes;
+	for (size_t i = 0; i < settings->depth; i++)
+		queue->requests[i].queue = queue;
+	error = drive(queue, fault);
+	*result = queue->result;
+	free(queue);
+	return error;
 }

@@ -1,7 +1,7 @@
 /* A steady load of reads or writes on a disk, with its rate and latencies. */
 #pragma once
 
-#include "engine/engine.h"
+#include "volume/volume.h"
 
 #define LOAD_DEPTH_MAX 1024
 /* Each power of two is cut into this many buckets, so a percentile is within about 3%. */
@@ -24,13 +24,19 @@ struct load_result {
 	uint64_t latency_total_ns;
 	uint64_t latency_max_ns;
 	uint64_t latencies[LOAD_BUCKETS];
-	int error; /* of the first request that failed... */
+	int error; /* of the first request that failed, like the next */
 	uint64_t error_offset;
 };
 
 /* Ends early on a failed request or wakeup_signal(). Call wakeup_catch_signals() first. */
-int load_run(struct disk *disk, const struct load_settings *settings, struct load_result *result,
-	     struct fault *fault);
+int load_run(struct volume *volume, const struct load_settings *settings,
+	     struct load_result *result, struct fault *fault);
+
+struct vhost_driver;
+
+/* The same through a vhost-user socket, on this thread. */
+int load_run_vhost(struct vhost_driver *driver, const struct load_settings *settings,
+		   struct load_result *result, struct fault *fault);
 
 void load_result_add(struct load_result *result, uint64_t latency_ns);
 /* The latency that @fraction of the requests did not exceed. */

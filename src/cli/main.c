@@ -7,8 +7,27 @@
 #include "arguments.h"
 #include "commands.h"
 #include "help.h"
+#include "output.h"
+
+#include "base/build.h"
 
 #define MONITOR_UNKNOWN 3
+
+static void hide_secrets(char *argument)
+{
+	char *equals = strchr(argument, '=');
+
+	url_hide_secrets(argument);
+	if (!equals)
+		return;
+	*equals = '\0';
+
+	const struct option_info *option = option_find(argument);
+
+	*equals = '=';
+	if (option && option->traits & OPTION_SECRET)
+		memset(equals + 1, '*', strlen(equals + 1));
+}
 
 /* Works on a copy, and hides secrets in the original, which every user can see in `ps`. */
 static char **take_arguments(int count, char **original)
@@ -27,7 +46,7 @@ static char **take_arguments(int count, char **original)
 		copy[i] = strings;
 		strings = stpcpy(strings, original[i]) + 1;
 		if (i > 0)
-			url_hide_secrets(original[i]);
+			hide_secrets(original[i]);
 	}
 	return copy;
 }
@@ -38,6 +57,17 @@ static bool asks_for_check(const struct invocation *invocation, char **arguments
 		if (strcmp(*arguments, "--check") == 0)
 			return true;
 	}
+	return false;
+}
+
+/* Also where the arguments were refused before that one was reached. */
+static bool asks_for_json(const struct invocation *invocation, char **arguments)
+{
+	if (invocation->command && !invocation->command->has_json)
+		return false;
+	for (; *arguments && strcmp(*arguments, "--") != 0; arguments++)
+		if (strcmp(*arguments, "--json") == 0)
+			return true;
 	return false;
 }
 
@@ -82,9 +112,11 @@ int main(int count, char **original)
 		printf("ISER UNKNOWN - %s\n", fault.text);
 		status = MONITOR_UNKNOWN;
 	} else if (status < 0) {
+		status = fault.kind == FAULT_NONE ? FAULT_IO : (int)fault.kind;
+		if (asks_for_json(&invocation, arguments))
+			print_json_error(&fault, status);
 		fflush(stdout);
 		fprintf(stderr, "iser-attach: %s\n", fault.text);
-		status = fault.kind == FAULT_NONE ? FAULT_IO : (int)fault.kind;
 	}
 	arguments_release(&invocation);
 	free(arguments);

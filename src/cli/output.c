@@ -1,7 +1,8 @@
-/* What commands print: tables, notes, JSON, and the fields of the daemon's replies. */
+/* What commands print: tables, notes and JSON. */
 #include "output.h"
 
 #include <libsmartcols/libsmartcols.h>
+#include <locale.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,9 @@
 #define RED "\033[31m"
 #define PLAIN "\033[0m"
 
+static bool has_printed_json;
+static json_t *error_fields;
+
 static bool has_colour(void)
 {
 	const char *refused = getenv("NO_COLOR");
@@ -31,8 +35,8 @@ static bool has_colour(void)
 static const char *state_colour(const char *state)
 {
 	static const char *const colours[][2] = {
-		{ "up", GREEN },   { "ok", GREEN },    { "down", RED }, { "waiting", RED },
-		{ "failed", RED }, { "refused", RED }, { "fail", RED },
+		{ "up", GREEN },   { "ok", GREEN },   { "down", RED },	  { "waiting", RED },
+		{ "failed", RED }, { "absent", RED }, { "refused", RED }, { "fail", RED },
 	};
 
 	for (size_t i = 0; i < ARRAY_LENGTH(colours); i++) {
@@ -64,7 +68,6 @@ void table_init(struct table *table, const char *const *headings)
 		return;
 	/* A URL or a path is never cut or wrapped to fit a terminal. */
 	scols_table_set_termforce(table->columns, SCOLS_TERMFORCE_NEVER);
-	scols_table_enable_noencoding(table->columns, 1);
 	scols_table_enable_colors(table->columns, has_colour());
 	table->failed |= scols_table_set_column_separator(table->columns, "  ") != 0;
 	for (; *headings; headings++) {
@@ -108,11 +111,30 @@ void table_add_state(struct table *table, const char *state)
 				     state_colour(state));
 }
 
+/*
+ * Cells are UTF-8 whatever the user's locale. Told not to escape them, libsmartcols 2.38 loops for
+ * ever on a byte that the thread's locale cannot decode.
+ */
+static int print_as_utf8(struct libscols_table *columns)
+{
+	locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+	locale_t previous = uselocale(utf8);
+
+	scols_table_enable_noencoding(columns, utf8 != NULL);
+
+	int error = scols_print_table(columns);
+
+	uselocale(previous);
+	if (utf8)
+		freelocale(utf8);
+	return error;
+}
+
 int table_print(struct table *table, struct fault *fault)
 {
 	if (!table->failed)
 		scols_table_enable_noheadings(table->columns, table->hides_headings);
-	bool failed = table->failed || (table->row && scols_print_table(table->columns));
+	bool failed = table->failed || (table->row && print_as_utf8(table->columns));
 
 	scols_unref_table(table->columns);
 	return failed ? fault_out_of_memory(fault) : 0;
@@ -143,6 +165,7 @@ void print_note(const char *format, ...)
 
 bool print_json_line(const json_t *value)
 {
+	has_printed_json = true;
 	return json_dumpf(value, stdout, JSON_COMPACT | JSON_ENCODE_ANY) == 0 &&
 	       putchar('\n') != EOF && fflush(stdout) == 0;
 }
@@ -151,6 +174,8 @@ int command_print_json(json_t *value, struct fault *fault)
 {
 	if (!value)
 		return fault_out_of_memory(fault);
+	has_printed_json = true;
+
 	int failed = json_dumpf(value, stdout,
 				JSON_INDENT(2) | JSON_ENCODE_ANY | JSON_REAL_PRECISION(12));
 
@@ -160,21 +185,56 @@ int command_print_json(json_t *value, struct fault *fault)
 	return 0;
 }
 
-const char *field_text(const json_t *object, const char *key)
+void add_error_field(const char *key, json_t *value)
 {
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : "";
+	if (!error_fields)
+		error_fields = json_object();
+	json_object_set_new(error_fields, key, value);
 }
 
-uint64_t field_number(const json_t *object, const char *key)
+void print_json_error(const struct fault *fault, int code)
 {
-	return (uint64_t)json_integer_value(json_object_get(object, key));
+	json_t *error = json_pack("{si ss}", "code", code, "message", fault->text);
+	struct fault ignored;
+
+	json_object_update(error, error_fields);
+	if (!has_printed_json)
+		command_print_json(json_pack("{sO}", "error", error), &ignored);
+	json_decref(error);
 }
 
-bool field_is_true(const json_t *object, const char *key)
+/* The caller frees it. */
+static char *value_text(const char *key, const json_t *value)
 {
-	return json_is_true(json_object_get(object, key));
+	const struct option_info *option = option_find(key);
+	char size[QUANTITY_TEXT_SIZE];
+
+	if (json_is_integer(value) && option && option->value_name &&
+	    strcmp(option->value_name, "SIZE") == 0)
+		return strdup(size_format((uint64_t)json_integer_value(value), size));
+	return json_is_string(value) ? strdup(json_string_value(value))
+	       : json_is_null(value) ? strdup("the default")
+				     : json_dumps(value, JSON_ENCODE_ANY);
+}
+
+void print_option_changes(const char *label, json_t *changes,
+			  void (*print)(const char *format, ...)
+				  __attribute__((format(printf, 1, 2))))
+{
+	const char *key;
+	json_t *change;
+
+	json_object_foreach(changes, key, change) {
+		char *running = value_text(key, json_object_get(change, "running"));
+		char *asked = value_text(key, json_object_get(change, "asked"));
+
+		if (running && asked)
+			print("%s: %s from %s to %s", label, key, running, asked);
+		else
+			print("%s: a new %s", label, key);
+		free(running);
+		free(asked);
+	}
 }
 
 size_t count_paths_up(const json_t *volume)

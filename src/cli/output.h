@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/fault.h"
+#include "base/json_field.h"
 
 struct libscols_line;
 struct libscols_table;
@@ -40,10 +41,15 @@ void print_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* One value on one line, at once, for a stream. Returns false if it could not be written. */
 bool print_json_line(const json_t *value);
 
-/* A missing or null field reads as "", 0 or false. */
-const char *field_text(const json_t *object, const char *key);
-uint64_t field_number(const json_t *object, const char *key);
-bool field_is_true(const json_t *object, const char *key);
+/* Each option that has `running` and `asked` in @changes, on a line that begins with @label. */
+void print_option_changes(const char *label, json_t *changes,
+			  void (*print)(const char *format, ...)
+				  __attribute__((format(printf, 1, 2))));
+
+/* For --json: prints @fault as an object, unless some other JSON has been printed. */
+void print_json_error(const struct fault *fault, int code);
+/* Adds a field to that object. Takes the reference to @value. */
+void add_error_field(const char *key, json_t *value);
 
 /* How many of a volume's paths are up. */
 size_t count_paths_up(const json_t *volume);

@@ -38,31 +38,31 @@ static void explain_listed(const struct iscsi_settings *iscsi, struct fault *fau
 {
 	if (!is_hangup(fault))
 		return;
-	fault_set(fault, FAULT_ACCESS,
-		  "the portal lists the target but hangs up on our login, as it does when "
-		  "its access list refuses the initiator %s; "
-		  "add that name to the list, or see the target's log",
-		  iscsi->initiator_name);
+	fault_set(
+		fault, FAULT_ACCESS,
+		"the portal lists the target but hangs up on our login, as it does when its access "
+		"list refuses the initiator %s; add that name to the list, or see the target's log",
+		iscsi->initiator_name);
 }
 
 /* @meant may be NULL. */
 static void explain_unlisted(const struct attach_options *options, const char *meant,
 			     struct fault *fault)
 {
-	const struct target_options *target = &options->disk.target;
+	const struct target_options *target = &options->volume.target;
 	const char *typed = target->iscsi.target_name;
 	char url[URL_TEXT_SIZE];
 
 	if (is_hangup(fault))
 		fault_set(fault, FAULT_NOT_FOUND,
 			  "no such target as %s is listed, and the portal hangs up on a login to "
-			  "it; check the name with "
-			  "'iser-attach discover', and that its access list has %s",
+			  "it; check the name with 'iser-attach discover', and that its access "
+			  "list has %s",
 			  typed, target->iscsi.initiator_name);
 	if (!meant)
 		return;
 	url_format(target->iscsi.transport, &target->portals[0], meant,
-		   options->has_lun ? options->disk.lun : URL_NO_LUN, url);
+		   options->has_lun ? (int64_t)options->volume.lun : URL_NO_LUN, url);
 	if (strcasecmp(meant, typed) == 0)
 		fault_set(fault, FAULT_NOT_FOUND,
 			  "no target is called %s, but one differs only in capitals; use %s", typed,
@@ -74,8 +74,8 @@ static void explain_unlisted(const struct attach_options *options, const char *m
 int explain_refusal(struct engine *engine, const struct attach_options *options,
 		    struct fault *fault)
 {
-	const struct iscsi_settings *iscsi = &options->disk.target.iscsi;
-	struct target_options asked = options->disk.target;
+	const struct iscsi_settings *iscsi = &options->volume.target.iscsi;
+	struct target_options asked = options->volume.target;
 	struct discovery_result result;
 	struct fault ignored;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/options.h"
+#include "engine/engine.h"
 
 /* Whether discovery could add anything to @fault. */
 bool refusal_is_unclear(const struct fault *fault);

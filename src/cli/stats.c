@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "input/quantity.h"
+#include "invocation.h"
 #include "output.h"
 #include "request.h"
 
@@ -194,6 +195,7 @@ static int print_once(const struct invocation *invocation, const struct sample *
 
 static int print_metrics(const struct invocation *invocation, struct fault *fault)
 {
+	const struct configuration *configuration;
 	json_t *text;
 
 	if (invocation->json || invocation_flag(invocation, "interval"))
@@ -206,8 +208,10 @@ static int print_metrics(const struct invocation *invocation, struct fault *faul
 		return error;
 	if (json_is_string(text))
 		fputs(json_string_value(text), stdout);
+	else if (!(error = invocation_configuration(invocation, &configuration, fault)))
+		configuration_print_absences(configuration, NULL, stdout);
 	json_decref(text);
-	return 0;
+	return error;
 }
 
 static int run_stats(struct invocation *invocation, struct fault *fault)

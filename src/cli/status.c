@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "absent.h"
 #include "base/text.h"
 #include "commands.h"
 #include "input/quantity.h"
-#include "invocation.h"
 #include "output.h"
 #include "request.h"
 
@@ -24,6 +24,9 @@ static int run_list(struct invocation *invocation, struct fault *fault)
 	json_t *volumes;
 	int error = request_send(json_pack("{ss}", "command", "list"), NULL, &volumes, fault);
 
+	if (!error && invocation_flag(invocation, "all") &&
+	    (error = absent_add(invocation, NULL, true, volumes, fault)))
+		json_decref(volumes);
 	if (error || invocation->json)
 		return error ? error : command_print_json(volumes, fault);
 	table_init(&table, (const char *[]){ "NAME", "PATH", ">SIZE", "MODE", "STATE", "PATHS",
@@ -33,10 +36,16 @@ static int run_list(struct invocation *invocation, struct fault *fault)
 
 		table_add(&table, "%s", field_text(volume, "name"));
 		table_add(&table, "%s", field_text(volume, "path"));
-		table_add_size(&table, field_number(volume, "size_bytes"));
+		if (field_number(volume, "size_bytes"))
+			table_add_size(&table, field_number(volume, "size_bytes"));
+		else
+			table_add(&table, "-");
 		table_add(&table, "%s", field_is_true(volume, "read_only") ? "ro" : "rw");
 		table_add_state(&table, field_text(volume, "state"));
-		table_add(&table, "%zu/%zu", count_paths_up(volume), count_paths(volume));
+		if (count_paths(volume))
+			table_add(&table, "%zu/%zu", count_paths_up(volume), count_paths(volume));
+		else
+			table_add(&table, "-");
 		table_add(&table, "%s", field_text(volume, "url"));
 	}
 	json_decref(volumes);
@@ -46,7 +55,13 @@ static int run_list(struct invocation *invocation, struct fault *fault)
 const struct command command_list = {
 	.name = "list",
 	.summary = "List the attached volumes",
-	.examples = "iser-attach list\niser-attach list --json",
+	.examples = "iser-attach list\niser-attach list --all --json",
+	.flags =
+		(const struct command_flag[]){
+			{ .name = "all",
+			  .help = "Also list the configured volumes that are not attached." },
+			{ 0 },
+		},
 	.has_json = true,
 	.run = run_list,
 };
@@ -61,59 +76,165 @@ static void print_disk(const json_t *volume)
 {
 	char size[QUANTITY_TEXT_SIZE];
 
-	print_line("  size         %s in blocks of %" PRIu64 "%s%s",
+	print_line("  size         %s, in %" PRIu64 "-byte blocks%s%s",
 		   size_format(field_number(volume, "size_bytes"), size),
 		   field_number(volume, "block_size"),
 		   field_is_true(volume, "read_only") ? ", read-only" : "",
 		   field_is_true(volume, "protection") ? ", with protection information" : "");
 	print_line("  disk         %s %s, serial %s%s", field_text(volume, "vendor"),
 		   field_text(volume, "model"), field_text(volume, "serial"),
-		   field_is_true(volume, "weak_identity") ? " (not unique)" : "");
-	print_field("designator", field_text(volume, "designator"));
+		   field_is_true(volume, "weak_identity") ? " (other disks may have it too)" : "");
+	print_field("disk id", field_text(volume, "designator"));
+	if (field_number(volume, "lun_size_bytes") > field_number(volume, "size_bytes"))
+		print_line("  LUN size     %s; attach the volume again to use it all",
+			   size_format(field_number(volume, "lun_size_bytes"), size));
 	if (field_number(volume, "shrunk_to_bytes"))
 		print_line("  ALARM        the LUN has shrunk to %s; grow it again on the target",
 			   size_format(field_number(volume, "shrunk_to_bytes"), size));
 }
 
-static void print_activity(const json_t *volume)
+static void print_limits(const json_t *options)
 {
-	bool is_forever = !json_is_integer(json_object_get(volume, "no_path_timeout_ms"));
-	char timeout[QUANTITY_TEXT_SIZE];
+	char size[QUANTITY_TEXT_SIZE];
 
-	if (*field_text(volume, "reservation_key"))
-		print_line("  reservation  %s, key %s", field_text(volume, "reservation"),
-			   field_text(volume, "reservation_key"));
-	else if (strcmp(field_text(volume, "reservation"), "none") != 0)
-		print_field("reservation", field_text(volume, "reservation"));
-	print_line("  I/O          %" PRIu64 " in flight, %" PRIu64 " waiting%s",
-		   field_number(volume, "in_flight"), field_number(volume, "waiting_requests"),
-		   field_is_true(volume, "awaiting_fence") ? "; writes wait for a fence" : "");
-	print_line("  with no path I/O waits %s",
-		   is_forever
-			   ? "forever"
-			   : duration_format(field_number(volume, "no_path_timeout_ms"), timeout));
-	print_field("last error", field_text(volume, "last_error"));
+	if (field_number(options, "limit-iops"))
+		print_line("  limit        %" PRIu64 " requests a second",
+			   field_number(options, "limit-iops"));
+	if (field_number(options, "limit-bandwidth"))
+		print_line("  limit        %s a second",
+			   size_format(field_number(options, "limit-bandwidth"), size));
 }
 
-static int print_paths(const json_t *paths, struct fault *fault)
+static void print_snapshot(const json_t *snapshot)
 {
+	char used[QUANTITY_TEXT_SIZE], limit[QUANTITY_TEXT_SIZE];
+
+	if (*field_text(snapshot, "error"))
+		print_line("  snapshot     failed: %s", field_text(snapshot, "error"));
+	else if (json_is_object(snapshot))
+		print_line("  snapshot     %s of %s used in %s",
+			   size_format(field_number(snapshot, "scratch_bytes"), used),
+			   size_format(field_number(snapshot, "scratch_limit_bytes"), limit),
+			   field_text(snapshot, "scratch"));
+}
+
+static void print_reservation(const json_t *volume)
+{
+	const char *state = field_text(volume, "reservation");
+	const char *key = field_text(volume, "reservation_key");
+
+	if (strcmp(state, "held") == 0)
+		print_line("  reservation  held by this host, with key %s%s", key,
+			   field_is_true(volume, "reservation_persistent")
+				   ? ""
+				   : "; the target forgets it if it restarts");
+	else if (strcmp(state, "lost") == 0)
+		print_line("  reservation  lost, so this host can no longer write%s%s",
+			   *key ? "; the holder's key is " : "", key);
+	else if (*key)
+		print_line("  reservation  not this host's; the holder's key is %s", key);
+	print_field("reserved by", field_text(volume, "reserved_by"));
+	if (field_is_true(volume, "strict_fencing"))
+		print_field("fencing", "strict");
+}
+
+static void print_activity(const json_t *volume)
+{
+	char timeout[QUANTITY_TEXT_SIZE];
+
+	print_line("  requests     %" PRIu64 " at the target, %" PRIu64 " waiting%s",
+		   field_number(volume, "in_flight"), field_number(volume, "waiting_requests"),
+		   field_is_true(volume, "awaiting_fence")
+			   ? "; writes wait until a lost session can no longer write"
+			   : "");
+	if (json_is_integer(json_object_get(volume, "no_path_timeout_ms")))
+		print_line("  timeout      I/O fails once an outage has lasted %s",
+			   duration_format(field_number(volume, "no_path_timeout_ms"), timeout));
+	else
+		print_field("timeout", "none: I/O is queued during an outage");
+	print_limits(json_object_get(volume, "options"));
+	print_snapshot(json_object_get(volume, "snapshot"));
+}
+
+static void print_changes(const json_t *volume)
+{
+	if (field_is_true(volume, "previous_credentials"))
+		print_field("CHAP", "changed; the previous credentials are kept until every path "
+				    "has logged in with the new");
+	print_option_changes("  pending      to change", json_object_get(volume, "pending"),
+			     print_line);
+	print_field("why pending", field_text(volume, "pending_reason"));
+}
+
+static void print_last_error(const json_t *volume)
+{
+	const char *error = field_text(volume, "last_error");
+	/* The notes on the paths have this one. */
+	bool is_recovered_path =
+		strcmp(field_text(volume, "state"), "up") == 0 && text_starts_with(error, "path ");
+
+	if (*error && !is_recovered_path)
+		print_line("  last error   %s: %s", field_text(volume, "last_error_time"), error);
+}
+
+static void add_transport(struct table *table, const json_t *path)
+{
+	const char *provider = field_text(path, "provider");
+
+	if (strcmp(provider, "verbs") == 0)
+		table_add(table, "iSER on %s", field_text(path, "device"));
+	else if (strcmp(provider, "soft") == 0)
+		table_add(table, "iSER on built-in iWARP");
+	else if (strcmp(provider, "tcp") == 0)
+		table_add(table, "iSCSI on TCP");
+	else
+		table_add(table, "%s", provider);
+}
+
+/* Says in words what the table's one-word state cannot. */
+static void print_path_notes(const json_t *path, const char *volume_error)
+{
+	const char *portal = field_text(path, "portal"), *state = field_text(path, "state");
+
+	if (field_is_true(path, "maintenance"))
+		print_line("%s: disabled for maintenance; 'iser-attach path enable' ends that",
+			   portal);
+	if (strcmp(state, "held") == 0)
+		print_line("%s: keeps failing, so it is a last resort until it stays up", portal);
+	if (strcmp(state, "standby") == 0)
+		print_line("%s: the target has this port in ALUA standby", portal);
+	if (field_is_true(path, "unproved"))
+		print_line("%s: not in use, as it is not yet proved to lead to the same disk",
+			   portal);
+	if (*field_text(path, "target"))
+		print_line("%s: the target's name there is %s", portal, field_text(path, "target"));
+	if (*field_text(path, "last_error") &&
+	    strcmp(field_text(path, "last_error"), volume_error) != 0)
+		print_line("%s: %s at %s: %s", portal,
+			   strcmp(state, "up") == 0 ? "recovered from an error" : "last error",
+			   field_text(path, "last_error_time"), field_text(path, "last_error"));
+}
+
+static int print_paths(const json_t *volume, struct fault *fault)
+{
+	const json_t *paths = json_object_get(volume, "paths");
 	struct table table;
 	size_t i;
 	json_t *path;
 
-	table_init(&table,
-		   (const char *[]){ "PORTAL", "STATE", "PROVIDER", "DEVICE", "KEYS",
-				     ">CONNECTIONS", ">CREDITS", ">LATENCY", ">RECONNECTS", NULL });
+	table_init(&table, (const char *[]){ "PORTAL", "STATE", "TRANSPORT", ">CONNECTIONS",
+					     ">LATENCY", ">RECONNECTS", NULL });
 	json_array_foreach(paths, i, path) {
 		table_add(&table, "%s%s", field_text(path, "portal"),
 			  field_is_true(path, "discovered") ? " (discovered)" : "");
 		table_add_state(&table, field_text(path, "state"));
-		table_add(&table, "%s", field_text(path, "provider"));
-		table_add(&table, "%s", field_text(path, "device"));
-		table_add(&table, "%s", field_text(path, "key_strategy"));
+		add_transport(&table, path);
 		table_add(&table, "%" PRIu64, field_number(path, "connections"));
-		table_add(&table, "%" PRIu64, field_number(path, "credits"));
-		table_add(&table, "%" PRIu64 " us", field_number(path, "latency_ns") / NS_PER_US);
+		if (field_number(path, "connections"))
+			table_add(&table, "%" PRIu64 " us",
+				  field_number(path, "latency_ns") / NS_PER_US);
+		else
+			table_add(&table, "-");
 		table_add(&table, "%" PRIu64, field_number(path, "reconnects"));
 	}
 	if (json_array_size(paths))
@@ -121,9 +242,7 @@ static int print_paths(const json_t *paths, struct fault *fault)
 	int error = table_print(&table, fault);
 
 	json_array_foreach(paths, i, path) {
-		if (*field_text(path, "last_error"))
-			print_line("last error on %s: %s", field_text(path, "portal"),
-				   field_text(path, "last_error"));
+		print_path_notes(path, field_text(volume, "last_error"));
 	}
 	return error;
 }
@@ -132,15 +251,23 @@ static int print_volume(const json_t *volume, struct fault *fault)
 {
 	printf("%s: ", field_text(volume, "name"));
 	print_state(field_text(volume, "state"), 0);
-	printf("%s\n", field_is_true(volume, "persistent") ? ", persistent" : "");
+	if (field_is_true(volume, "maintenance"))
+		printf(" for maintenance");
+	if (count_paths(volume))
+		printf(", %zu of %zu path%s up", count_paths_up(volume), count_paths(volume),
+		       plural(count_paths(volume)));
+	printf("%s\n", field_is_true(volume, "persistent") ? ", persisted" : "");
 	print_field("url", field_text(volume, "url"));
-	print_field("path", field_text(volume, "path"));
-	print_field("link", field_text(volume, "link"));
+	print_field("attached as", field_text(volume, "path"));
+	print_field("symlink", field_text(volume, "link"));
 	if (field_number(volume, "block_size"))
 		print_disk(volume);
 	print_field("initiator", field_text(volume, "initiator_name"));
+	print_reservation(volume);
 	print_activity(volume);
-	return print_paths(json_object_get(volume, "paths"), fault);
+	print_changes(volume);
+	print_last_error(volume);
+	return print_paths(volume, fault);
 }
 
 static enum health health_of(const json_t *volume)
@@ -178,6 +305,8 @@ static void print_check(const json_t *volumes, const json_t *worst)
 	}
 	if (field_number(worst, "shrunk_to_bytes"))
 		why = "its LUN has shrunk";
+	else if (field_is_true(worst, "maintenance"))
+		why = "a path is disabled for maintenance";
 	if (count > 1 && well == count)
 		text_format(summary, sizeof(summary), "%zu volumes are up", count);
 	else
@@ -214,68 +343,47 @@ static int report(const struct invocation *invocation, json_t *result, const jso
 	return error || !check ? error : (int)health_of(worst);
 }
 
-static bool is_listed(const json_t *volumes, const char *name)
-{
-	for (size_t i = 0; i < json_array_size(volumes); i++)
-		if (strcmp(field_text(json_array_get(volumes, i), "name"), name) == 0)
-			return true;
-	return false;
-}
-
-/* The daemon has no entry for a volume whose options it cannot read, such as a lost secret. */
-static void add_unusable(const struct invocation *invocation, json_t *volumes)
-{
-	const struct configuration *configuration;
-	struct attach_options options;
-	struct fault fault;
-
-	if (invocation_configuration(invocation, &configuration, &fault))
-		return;
-	for (size_t i = 0; i < configuration_volume_count(configuration); i++) {
-		const struct configured_volume *volume = configuration_volume_at(configuration, i);
-
-		if (configuration_volume_options(configuration, volume, &options, &fault) &&
-		    !is_listed(volumes, volume->name))
-			json_array_append_new(volumes,
-					      json_pack("{ss ss ss}", "name", volume->name, "state",
-							"failed", "last_error", fault.text));
-	}
-	explicit_bzero(&options, sizeof(options));
-}
-
 static int run_status(struct invocation *invocation, struct fault *fault)
 {
 	const char *volume = invocation->operands[0];
-	json_t *result;
+	bool check = invocation_flag(invocation, "check");
+	json_t *result = NULL;
+	struct fault ignored;
 	int error = request_send(json_pack("{ss}", "command", volume ? "status" : "list"), volume,
 				 &result, fault);
 
-	if (error)
+	if (error && !(check && fault->kind == FAULT_NOT_FOUND))
 		return error;
-	json_t *volumes = volume ? json_pack("[O]", result) : json_copy(result);
 
-	if (!volume && invocation_flag(invocation, "check"))
-		add_unusable(invocation, volumes);
+	json_t *volumes = error	   ? json_array()
+			  : volume ? json_pack("[O]", result)
+				   : json_incref(result);
 
-	int status =
-		volumes ? report(invocation, result, volumes, fault) : fault_out_of_memory(fault);
-
+	if (check && (error || !volume))
+		absent_add(invocation, volume, false, volumes, &ignored);
+	if (error && json_array_size(volumes)) {
+		result = json_incref(json_array_get(volumes, 0));
+		error = 0;
+	}
+	if (!error)
+		error = volumes ? report(invocation, result, volumes, fault)
+				: fault_out_of_memory(fault);
 	json_decref(volumes);
 	json_decref(result);
-	return status;
+	return error;
 }
 
 const struct command command_status = {
 	.name = "status",
 	.operands = "[VOLUME]",
-	.summary = "Show a volume's paths, credits, waiting I/O and last error",
+	.summary = "Show a volume's state, paths, waiting I/O and last error",
 	.examples = "iser-attach status db\niser-attach status --check",
 	.operands_max = 1,
 	.flags =
 		(const struct command_flag[]){
 			{ .name = "check",
 			  .help = "Act as a monitoring plugin: print one line, and exit with 0 for "
-				  "up, 1 for degraded, 2 for down or 3 for unknown." },
+				  "up, 1 for degraded, 2 for down or absent, or 3 for unknown." },
 			{ 0 },
 		},
 	.has_json = true,

@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "commands.h"
 #include "control/client.h"
-#include "doctor/examination.h"
+#include "doctor/diagnosis.h"
 #include "invocation.h"
 #include "output.h"
 #include "support_facts.h"
@@ -55,13 +55,12 @@ static void write_configuration(FILE *stream, const struct invocation *invocatio
 	write_json(stream, volumes);
 }
 
-static void write_examination(FILE *stream, const struct invocation *invocation)
+static void write_diagnosis(FILE *stream, const struct invocation *invocation)
 {
-	struct examination examination = { .options = invocation->options,
-					   .findings = json_array() };
+	struct diagnosis diagnosis = { .options = invocation->options, .findings = json_array() };
 
-	examine_host(&examination);
-	write_json(stream, examination.findings);
+	diagnose_host(&diagnosis);
+	write_json(stream, diagnosis.findings);
 }
 
 /* Starting a daemon would change what is to be looked at. */
@@ -86,7 +85,7 @@ static const struct member {
 	{ "kernel.log", facts_write_kernel_log, NULL },
 	{ "daemon.log", facts_write_daemon_log, NULL },
 	{ "configuration.json", write_configuration, NULL },
-	{ "doctor.json", write_examination, NULL },
+	{ "doctor.json", write_diagnosis, NULL },
 	{ "daemon.json", NULL, "daemon" },
 	{ "volumes.json", NULL, "list" },
 	{ "stats.json", NULL, "stats" },

@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/build.h"
 #include "base/bytes.h"
 #include "base/sysfs.h"
 #include "base/text.h"

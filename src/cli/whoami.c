@@ -9,7 +9,7 @@ static int run_whoami(struct invocation *invocation, struct fault *fault)
 	const struct configuration *configuration;
 	struct attach_options *options = &invocation->options;
 	struct initiator_name found;
-	const char *name = options->disk.target.iscsi.initiator_name;
+	const char *name = options->volume.target.iscsi.initiator_name;
 	int error = invocation_configuration(invocation, &configuration, fault);
 
 	if (!error)

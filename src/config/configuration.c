@@ -6,8 +6,8 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "option_table.h"
@@ -67,6 +67,7 @@ int configuration_load(const struct directories *directories, struct configurati
 	loaded->directories = *directories;
 	loaded->daemon.log_level = LOG_LEVEL_INFO;
 	loaded->volume_index = json_object();
+	loaded->target_index = json_object();
 	loaded->files = json_object();
 	text_format(path, sizeof(path), "%s/iser-attach.conf", directories->config);
 	int error = read_file(loaded, path, fault);
@@ -95,6 +96,7 @@ void configuration_free(struct configuration *configuration)
 	free_sections(&configuration->targets);
 	free_sections(&configuration->volumes);
 	json_decref(configuration->volume_index);
+	json_decref(configuration->target_index);
 	json_decref(configuration->files);
 	free(configuration);
 }
@@ -127,14 +129,15 @@ static int apply_section(const struct section *section, unsigned int scopes,
 static int apply(const struct configuration *configuration, unsigned int scopes,
 		 struct attach_options *options, struct fault *fault)
 {
-	const char *target = options->disk.target.iscsi.target_name;
+	const json_t *places =
+		sections_of_target(configuration, options->volume.target.iscsi.target_name);
 	int error = 0;
 
-	for (size_t i = configuration->targets.count; !error && i-- > 0;) {
-		if (strcasecmp(configuration->targets.items[i].target, target) == 0)
-			error = apply_section(&configuration->targets.items[i], scopes, options,
-					      fault);
-	}
+	for (size_t i = json_array_size(places); !error && i-- > 0;)
+		error = apply_section(
+			&configuration->targets
+				 .items[json_integer_value(json_array_get(places, i))],
+			scopes, options, fault);
 	for (size_t i = configuration->defaults.count; !error && i-- > 0;)
 		error = apply_section(&configuration->defaults.items[i], scopes, options, fault);
 	return error;
@@ -172,16 +175,60 @@ const struct configured_volume *configuration_volume_find(const struct configura
 		     : NULL;
 }
 
-int configuration_volume_options(const struct configuration *configuration,
-				 const struct configured_volume *volume,
-				 struct attach_options *options, struct fault *fault)
+static int gather(const struct configuration *configuration, const struct configured_volume *volume,
+		  struct attach_options *options, struct fault *fault)
 {
 	attach_options_init(options);
 	int error = apply_section((const struct section *)volume, EVERY_SCOPE, options, fault);
 
-	if (!error)
-		error = configuration_apply(configuration, options, fault);
+	return error ? error : configuration_apply(configuration, options, fault);
+}
+
+int configuration_volume_options(const struct configuration *configuration,
+				 const struct configured_volume *volume,
+				 struct attach_options *options, struct fault *fault)
+{
+	int error = gather(configuration, volume, options, fault);
+
 	if (!error && attach_options_finish(options, &configuration->directories, fault))
 		error = fault_prefix(fault, "%s:%u", volume->file, volume->line);
 	return error;
+}
+
+bool configuration_volume_is_automatic(const struct configuration *configuration,
+				       const struct configured_volume *volume)
+{
+	struct attach_options options;
+	struct fault ignored;
+
+	gather(configuration, volume, &options, &ignored);
+
+	char standby[PATH_MAX];
+
+	text_format(standby, sizeof(standby), STANDBY_FILE_FORMAT, configuration->directories.state,
+		    volume->name);
+
+	bool is_automatic = options.startup == STARTUP_AUTOMATIC && access(standby, F_OK) < 0;
+
+	explicit_bzero(&options, sizeof(options));
+	return is_automatic;
+}
+
+/* A volume's name has nothing that a label would need escaped. */
+void configuration_print_absences(const struct configuration *configuration, const json_t *attached,
+				  FILE *stream)
+{
+	const char *heading =
+		"# HELP iser_attach_volume_absent 1 if it should be attached at boot, and is not "
+		"attached.\n# TYPE iser_attach_volume_absent gauge\n";
+
+	for (size_t i = 0; i < configuration_volume_count(configuration); i++) {
+		const struct configured_volume *volume = configuration_volume_at(configuration, i);
+
+		if (!configuration_volume_is_automatic(configuration, volume))
+			continue;
+		fprintf(stream, "%siser_attach_volume_absent{volume=\"%s\"} %d\n", heading,
+			volume->name, !json_object_get(attached, volume->name));
+		heading = "";
+	}
 }

@@ -1,6 +1,7 @@
 sources += files(
   'configuration.c',
   'directories.c',
+  'option_changes.c',
   'option_table.c',
   'option_values.c',
   'options.c',

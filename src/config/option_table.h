@@ -54,9 +54,12 @@ int option_unknown(const char *key, struct fault *fault);
 int option_set_json(struct attach_options *options, const char *key, json_t *value,
 		    struct fault *fault);
 
+/* Whether two values of the option, which may be JSON's null, mean different things. */
+bool option_differs(const struct option_row *row, const json_t *current, const json_t *wanted);
+
 /* Lists are compared as sets. */
 bool option_values_equal(const json_t *a, const json_t *b);
 
-extern const struct option_type type_choice, type_duration, type_frontend, type_group,
-	type_location, type_mode, type_number, type_owner, type_path, type_portals, type_sources,
-	type_switch, type_text, type_timeout, type_url;
+extern const struct option_type type_choice, type_duration, type_frontend, type_group, type_limit,
+	type_location, type_mode, type_number, type_owner, type_path, type_portals, type_queues,
+	type_size, type_sources, type_switch, type_text, type_timeout, type_tos, type_url;

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/json_field.h"
 #include "base/text.h"
 #include "input/quantity.h"
 #include "option_table.h"
@@ -35,9 +36,9 @@ static int store(const struct option_row *row, struct attach_options *options, u
 	return 0;
 }
 
-static json_t *string_or_null(const char *text)
+static bool is_unset(const struct option_row *row, const struct attach_options *options)
 {
-	return *text ? json_string(text) : json_null();
+	return (row->info.traits & OPTION_ONLY_IF_ON) && !load(row, options);
 }
 
 static int parse_switch(const struct option_row *row, struct attach_options *options,
@@ -62,7 +63,86 @@ static int parse_number(const struct option_row *row, struct attach_options *opt
 
 static json_t *get_number(const struct option_row *row, const struct attach_options *options)
 {
-	return json_integer(load(row, options));
+	return is_unset(row, options) ? json_null() : json_integer(load(row, options));
+}
+
+static int parse_queues(const struct option_row *row, struct attach_options *options,
+			const char *value, struct fault *fault)
+{
+	if (strcasecmp(value, "auto") == 0)
+		return store(row, options, QUEUES_AUTO);
+	return parse_number(row, options, value, fault) ? fault_append(fault, ", or 'auto'") : 0;
+}
+
+static json_t *get_queues(const struct option_row *row, const struct attach_options *options)
+{
+	return load(row, options) == QUEUES_AUTO ? json_string("auto") : get_number(row, options);
+}
+
+static int parse_size(const struct option_row *row, struct attach_options *options,
+		      const char *value, struct fault *fault)
+{
+	char least[QUANTITY_TEXT_SIZE], most[QUANTITY_TEXT_SIZE];
+	uint64_t bytes;
+	int error = size_parse(value, &bytes, fault);
+
+	if (error)
+		return error;
+	if (bytes < row->minimum || bytes > row->maximum)
+		return fault_set(fault, FAULT_USAGE, "'%s' is not from %s to %s", value,
+				 size_format(row->minimum, least), size_format(row->maximum, most));
+	return store(row, options, bytes);
+}
+
+static int parse_limit(const struct option_row *row, struct attach_options *options,
+		       const char *value, struct fault *fault)
+{
+	char least[QUANTITY_TEXT_SIZE], most[QUANTITY_TEXT_SIZE], text[QUANTITY_TEXT_SIZE];
+	size_t length = strlen(value);
+	uint64_t limit = 0;
+
+	if (length > 2 && length < sizeof(text) && strcmp(value + length - 2, "/s") == 0) {
+		text_format(text, sizeof(text), "%.*s", (int)length - 2, value);
+		value = text;
+	}
+	if (strcasecmp(value, "none") != 0 &&
+	    (strcmp(row->info.value_name, "SIZE") == 0
+		     ? size_parse(value, &limit, fault)
+		     : number_parse(value, 0, row->maximum, &limit, fault)))
+		return fault_append(fault, "; 'none' lifts the limit");
+	if (limit && (limit < row->minimum || limit > row->maximum))
+		return fault_set(fault, FAULT_USAGE, "'%s' is not from %s to %s, or 'none'", value,
+				 size_format(row->minimum, least), size_format(row->maximum, most));
+	*(uint64_t *)field(row, options) = limit;
+	return 0;
+}
+
+static json_t *get_limit(const struct option_row *row, const struct attach_options *options)
+{
+	uint64_t limit = *(const uint64_t *)const_field(row, options);
+
+	return limit ? json_integer((json_int_t)limit) : json_null();
+}
+
+/* Switch manuals and ip(8) write it in hexadecimal. */
+static int parse_tos(const struct option_row *row, struct attach_options *options,
+		     const char *value, struct fault *fault)
+{
+	bool is_hexadecimal = strncasecmp(value, "0x", 2) == 0;
+	const char *digits = is_hexadecimal ? value + 2 : value;
+	unsigned long tos = strtoul(digits, NULL, is_hexadecimal ? 16 : 10);
+
+	if (!*digits || tos > UINT8_MAX ||
+	    digits[strspn(digits, is_hexadecimal ? "0123456789abcdefABCDEF" : "0123456789")])
+		return fault_set(fault, FAULT_USAGE,
+				 "'%.64s' is not from 0 to 255; for DSCP 26, give 104 or 0x68",
+				 value);
+	return store(row, options, TOS_CHOSEN | tos);
+}
+
+static json_t *get_tos(const struct option_row *row, const struct attach_options *options)
+{
+	return is_unset(row, options) ? json_null() : json_integer((uint8_t)load(row, options));
 }
 
 static int parse_duration(const struct option_row *row, struct attach_options *options,
@@ -85,6 +165,8 @@ static json_t *get_duration(const struct option_row *row, const struct attach_op
 {
 	char text[QUANTITY_TEXT_SIZE];
 
+	if (is_unset(row, options))
+		return json_null();
 	return json_string(duration_format(load(row, options), text));
 }
 
@@ -156,7 +238,7 @@ static int parse_text(const struct option_row *row, struct attach_options *optio
 
 static json_t *get_text(const struct option_row *row, const struct attach_options *options)
 {
-	return string_or_null(const_field(row, options));
+	return field_of_text(const_field(row, options));
 }
 
 static int take_path(const char *value, char path[PATH_MAX], struct fault *fault)
@@ -186,7 +268,7 @@ static int choose_frontend(const struct option_row *row, struct attach_options *
 {
 	if (options->frontend != row->minimum && (options->given & option_family_bits(row)))
 		return fault_set(fault, FAULT_USAGE, "%s is given too; choose one of them",
-				 frontend_kind_name(options->frontend));
+				 frontend_traits(options->frontend)->name);
 	options->frontend = (enum frontend_kind)row->minimum;
 	return 0;
 }
@@ -200,9 +282,9 @@ static int parse_frontend(const struct option_row *row, struct attach_options *o
 	if (error)
 		return error;
 	if (!chosen)
-		return fault_set(
-			fault, FAULT_USAGE,
-			"it cannot be turned off; choose one of nbd, ublk, fuse and socket");
+		return fault_set(fault, FAULT_USAGE,
+				 "it cannot be turned off; choose one of nbd, ublk, fuse, socket "
+				 "and vhost-user");
 	return choose_frontend(row, options, fault);
 }
 
@@ -211,11 +293,24 @@ static json_t *get_frontend(const struct option_row *row, const struct attach_op
 	return options->frontend == row->minimum ? json_true() : json_null();
 }
 
+static bool is_network_address(const char *text)
+{
+	const char *port = strrchr(text, ':');
+
+	return port && port[1] && !port[1 + strspn(port + 1, "0123456789")] && !strchr(text, '/');
+}
+
 static int parse_location(const struct option_row *row, struct attach_options *options,
 			  const char *value, struct fault *fault)
 {
 	int error = choose_frontend(row, options, fault);
 
+	if (!error && frontend_traits(options->frontend)->location == LOCATION_SOCKET &&
+	    is_network_address(value))
+		return fault_set(fault, FAULT_USAGE,
+				 "it takes the path of a unix socket, not a network address; write "
+				 "./%.64s if you mean a file of that name",
+				 value);
 	return error ? error : take_path(value, options->location, fault);
 }
 
@@ -276,7 +371,7 @@ static int add_portal(struct target_options *target, const struct portal *portal
 		      struct fault *fault)
 {
 	for (unsigned int i = 0; i < target->portal_count; i++) {
-		if (portal_equal(&target->portals[i], portal))
+		if (portal_is_same_path(&target->portals[i], portal))
 			return 0;
 	}
 	if (target->portal_count == PATHS_MAX)
@@ -289,7 +384,7 @@ static int add_portal(struct target_options *target, const struct portal *portal
 static int parse_one_portal(struct target_options *target, const char *text, struct fault *fault)
 {
 	struct portal portal;
-	int error = portal_parse(text, &portal, fault);
+	int error = url_parse_path(text, &portal, fault);
 
 	return error ? error : add_portal(target, &portal, fault);
 }
@@ -320,7 +415,7 @@ static int parse_list(const struct option_row *row, struct attach_options *optio
 		      const char *value, struct fault *fault)
 {
 	__auto_type parse_one = row->type == &type_portals ? parse_one_portal : parse_one_source;
-	struct target_options *target = &options->disk.target;
+	struct target_options *target = &options->volume.target;
 	char copy[URL_INPUT_BYTES_MAX];
 	char *rest = copy;
 	int error = 0;
@@ -338,16 +433,16 @@ static int parse_list(const struct option_row *row, struct attach_options *optio
 
 static json_t *get_list(const struct option_row *row, const struct attach_options *options)
 {
-	const struct target_options *target = &options->disk.target;
+	const struct target_options *target = &options->volume.target;
 	bool portals = row->type == &type_portals;
 	unsigned int first = portals ? 1 : 0;
 	unsigned int end = portals ? target->portal_count : target->source_count;
 	json_t *list = first < end ? json_array() : json_null();
 
 	for (unsigned int i = first; list && i < end; i++) {
-		char text[PORTAL_TEXT_SIZE];
+		char text[URL_TEXT_SIZE];
 		const char *item =
-			portals ? portal_format(&target->portals[i], text) : target->sources[i];
+			portals ? url_format_path(&target->portals[i], text) : target->sources[i];
 
 		if (json_array_append_new(list, json_string(item))) {
 			json_decref(list);
@@ -385,7 +480,7 @@ static int set_url_extras(const struct iscsi_settings *iscsi, struct attach_opti
 static int parse_url(const struct option_row *row, struct attach_options *options,
 		     const char *value, struct fault *fault)
 {
-	struct target_options *target = &options->disk.target;
+	struct target_options *target = &options->volume.target;
 	unsigned int earlier_count = target->portal_count;
 	struct url url;
 	int error = url_parse(value, &url, fault);
@@ -395,7 +490,7 @@ static int parse_url(const struct option_row *row, struct attach_options *option
 	target->iscsi.transport = url.iscsi.transport;
 	memcpy(target->iscsi.target_name, url.iscsi.target_name, ISCSI_NAME_SIZE);
 	options->has_lun = url.lun != URL_NO_LUN;
-	options->disk.lun = options->has_lun ? (uint16_t)url.lun : 0;
+	options->volume.lun = options->has_lun ? (uint32_t)url.lun : 0;
 	/* A portal that was given before the URL may be the URL's own. */
 	target->portals[0] = url.portal;
 	target->portal_count = 1;
@@ -408,22 +503,26 @@ static json_t *get_url(const struct option_row *row, const struct attach_options
 {
 	char text[URL_TEXT_SIZE];
 
-	return string_or_null(
-		options->disk.target.portals[0].host[0] ? attach_options_url(options, text) : "");
+	return field_of_text(
+		options->volume.target.portals[0].host[0] ? attach_options_url(options, text) : "");
 }
 
 const struct option_type type_choice = { parse_choice, get_choice, false };
 const struct option_type type_duration = { parse_duration, get_duration, false };
 const struct option_type type_frontend = { parse_frontend, get_frontend, false };
 const struct option_type type_group = { parse_account, get_account, false };
+const struct option_type type_limit = { parse_limit, get_limit, false };
 const struct option_type type_location = { parse_location, get_location, true };
 const struct option_type type_mode = { parse_mode, get_mode, false };
 const struct option_type type_number = { parse_number, get_number, false };
 const struct option_type type_owner = { parse_account, get_account, false };
 const struct option_type type_path = { parse_path, get_text, true };
 const struct option_type type_portals = { parse_list, get_list, false };
+const struct option_type type_queues = { parse_queues, get_queues, false };
+const struct option_type type_size = { parse_size, get_number, false };
 const struct option_type type_sources = { parse_list, get_list, false };
 const struct option_type type_switch = { parse_switch, get_switch, false };
 const struct option_type type_text = { parse_text, get_text, false };
 const struct option_type type_timeout = { parse_timeout, get_timeout, false };
+const struct option_type type_tos = { parse_tos, get_tos, false };
 const struct option_type type_url = { parse_url, get_url, false };

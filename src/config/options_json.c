@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
+#include "base/spin.h"
 #include "base/text.h"
 #include "input/quantity.h"
 #include "option_table.h"
@@ -80,11 +82,31 @@ json_t *attach_options_to_json(const struct attach_options *options, enum option
 			continue;
 		json_t *value = row->type->get(row, options);
 
+		if (json_is_false(value) && (row->info.traits & OPTION_ONLY_IF_ON))
+			continue;
 		if (!json_is_null(value) && json_object_set_new(object, row->info.name, value)) {
 			json_decref(object);
 			return NULL;
 		}
 	}
+	return object;
+}
+
+json_t *attach_options_in_force(const struct attach_options *options)
+{
+	struct attach_options filled = *options;
+	struct target_options *target = &filled.volume.target;
+	const struct option_row *row;
+
+	target->buffer_bytes = target->buffer_bytes ? target->buffer_bytes : DEFAULT_BUFFER_BYTES;
+	target->poll_depth = MAX(target->poll_depth, SPIN_COMMANDS_MAX);
+
+	json_t *object = json_object();
+
+	for (size_t i = 0; (row = option_row_at(i)); i++)
+		if (!(row->info.traits & (OPTION_SECRET | OPTION_ONE_TIME)))
+			json_object_set_new(object, row->info.name, row->type->get(row, &filled));
+	explicit_bzero(&filled, sizeof(filled));
 	return object;
 }
 
@@ -108,15 +130,22 @@ bool option_values_equal(const json_t *a, const json_t *b)
 	return json_array_size(a) == json_array_size(b);
 }
 
+bool option_differs(const struct option_row *row, const json_t *current, const json_t *wanted)
+{
+	if (strcmp(row->info.name, "identity") == 0 && json_is_string(current) &&
+	    json_is_string(wanted))
+		return !disk_identity_equal(json_string_value(current), json_string_value(wanted));
+	return !option_values_equal(current, wanted);
+}
+
 static bool row_differs(const struct option_row *row, const json_t *current, const json_t *wanted)
 {
 	if ((row->info.traits & OPTION_ONE_TIME) || row->type == &type_path ||
-	    strcmp(row->info.name, "startup") == 0)
+	    strcmp(row->info.name, "startup") == 0 ||
+	    (strcmp(row->info.name, "identity") == 0 &&
+	     (json_is_null(current) || json_is_null(wanted))))
 		return false;
-	if (strcmp(row->info.name, "identity") == 0)
-		return json_is_string(current) && json_is_string(wanted) &&
-		       !disk_identity_equal(json_string_value(current), json_string_value(wanted));
-	return !option_values_equal(current, wanted);
+	return option_differs(row, current, wanted);
 }
 
 static void append_value(char *text, size_t size, const char *before, const json_t *value)
@@ -139,7 +168,7 @@ static void append_difference(char *text, size_t size, const struct option_row *
 	if (secret)
 		return;
 	append_value(text, size, " is ", current);
-	append_value(text, size, json_is_null(wanted) ? " and would be " : ", not ", wanted);
+	append_value(text, size, " and would be ", wanted);
 }
 
 bool attach_options_differ(const struct attach_options *current,

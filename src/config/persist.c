@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "input/secret.h"
 #include "option_table.h"
@@ -38,26 +39,43 @@ static int find_own_file(const struct configuration *configuration, const char *
 
 static bool is_inside(const char *path, const char *directory)
 {
-	return strncmp(path, directory, strlen(directory)) == 0 && path[strlen(directory)] == '/';
+	return text_starts_with(path, directory) && path[strlen(directory)] == '/';
+}
+
+static bool holds_secret(const char *file, const char *secret)
+{
+	char stored[CHAP_TEXT_SIZE];
+	struct fault ignored;
+	bool holds = secret_read(file, stored, &ignored) == 0 && strcmp(stored, secret) == 0;
+
+	explicit_bzero(stored, sizeof(stored));
+	return holds;
+}
+
+static int write_secret(const char *file, const char *secret, struct fault *fault)
+{
+	char line[CHAP_TEXT_SIZE + 1];
+
+	text_format(line, sizeof(line), "%s\n", secret);
+
+	int error = file_replace(file, 0600, line, strlen(line), fault);
+
+	explicit_bzero(line, sizeof(line));
+	return error;
 }
 
 /* A pipe, or a file in /tmp or in a home directory, may not be there at the next boot. */
 static bool is_lasting(const struct configuration *configuration, const char *file,
 		       const char *secret)
 {
-	char stored[CHAP_TEXT_SIZE];
-	struct fault ignored;
-
 	return (is_inside(file, configuration->directories.config) || is_inside(file, "/etc")) &&
-	       secret_read(file, stored, &ignored) == 0 && strcmp(stored, secret) == 0;
+	       holds_secret(file, secret);
 }
 
 /* Under a new name, so that the old definition keeps its secret until it is replaced. */
 static int keep_secret(const struct configuration *configuration, const char *name,
 		       const char *secret, char file[PATH_MAX], struct fault *fault)
 {
-	char line[CHAP_TEXT_SIZE + 1];
-
 	if (!*secret || is_lasting(configuration, file, secret))
 		return 0;
 	text_format(file, PATH_MAX, "%s/secrets", configuration->directories.config);
@@ -66,11 +84,21 @@ static int keep_secret(const struct configuration *configuration, const char *na
 	if (error)
 		return error;
 	text_format(file + strlen(file), PATH_MAX - strlen(file), "/%s%c%08x.secret", name,
-		    SECRET_NAME_SEPARATOR, arc4random());
-	text_format(line, sizeof(line), "%s\n", secret);
-	error = file_replace(file, 0600, line, strlen(line), fault);
-	explicit_bzero(line, sizeof(line));
-	return error;
+		    SECRET_NAME_SEPARATOR, random_below(UINT32_MAX));
+	return write_secret(file, secret, fault);
+}
+
+int configuration_renew_secret(const struct directories *directories, const char *copy,
+			       const char *original, const char *secret, struct fault *fault)
+{
+	char secrets[PATH_MAX];
+
+	text_format(secrets, sizeof(secrets), "%s/secrets", directories->config);
+	if (!is_inside(copy, secrets) || !strchr(copy + strlen(secrets), SECRET_NAME_SEPARATOR) ||
+	    access(copy, F_OK) < 0 || holds_secret(copy, secret) ||
+	    !secret_can_be_read_again(original) || !holds_secret(original, secret))
+		return 0;
+	return write_secret(copy, secret, fault);
 }
 
 /* Removes the volume's secrets, except those that @kept, which may be NULL, names. */
@@ -116,6 +144,10 @@ static bool add_scalar(config_setting_t *parent, const char *key, const json_t *
 
 static bool add_value(config_setting_t *group, const struct option_row *row, const json_t *value)
 {
+	/* Left out, it would be the limit of the defaults. */
+	if (row->type == &type_limit && json_is_null(value))
+		return config_setting_set_string(
+			config_setting_add(group, row->info.name, CONFIG_TYPE_STRING), "none");
 	if (!(row->info.traits & OPTION_REPEATS))
 		return json_is_null(value) || add_scalar(group, row->info.name, value);
 	config_setting_t *list = config_setting_add(group, row->info.name, CONFIG_TYPE_ARRAY);
@@ -213,7 +245,7 @@ static int find_inherited(const struct configuration *configuration,
 	attach_options_finish(inherited, &configuration->directories, &ignored);
 	/* The host's name may be open-iscsi's, and go with it, while the target's list keeps it. */
 	if (!attach_options_given(inherited, "initiator-name"))
-		inherited->disk.target.iscsi.initiator_name[0] = '\0';
+		inherited->volume.target.iscsi.initiator_name[0] = '\0';
 	return error;
 }
 
@@ -222,11 +254,18 @@ struct persisting {
 	struct attach_options other;
 };
 
+static bool has_moved(const struct configuration *configuration, const char *old_file,
+		      const char *file, const char *secret)
+{
+	return *old_file && strcmp(old_file, file) != 0 && is_lasting(configuration, file, secret);
+}
+
 /* 1 if the configuration says this already. One disk's definition never replaces another's. */
 static int compare_with_configured(const struct configuration *configuration,
 				   struct persisting *work, struct fault *fault)
 {
 	const struct attach_options *saved = &work->saved, *old = &work->other;
+	const struct iscsi_settings *iscsi = &saved->volume.target.iscsi;
 	const struct configured_volume *volume =
 		configuration_volume_find(configuration, saved->name);
 	char url[URL_TEXT_SIZE];
@@ -234,23 +273,27 @@ static int compare_with_configured(const struct configuration *configuration,
 	if (!volume || access(volume->file, F_OK) < 0 ||
 	    configuration_volume_options(configuration, volume, &work->other, fault))
 		return 0;
-	if (old->disk.lun != saved->disk.lun ||
-	    strcasecmp(old->disk.target.iscsi.target_name, saved->disk.target.iscsi.target_name) !=
-		    0)
+	if (old->volume.lun != saved->volume.lun ||
+	    strcasecmp(old->volume.target.iscsi.target_name,
+		       saved->volume.target.iscsi.target_name) != 0)
 		return fault_set(fault, FAULT_USAGE,
 				 "%s:%u gives the name '%s' to %s; choose another --name, or run "
 				 "'iser-attach detach --forget %s'",
 				 volume->file, volume->line, saved->name,
 				 attach_options_url(old, url), saved->name);
 	return !attach_options_differ(old, saved, NULL, 0) && old->startup == saved->startup &&
-	       (old->identity[0] || !saved->identity[0]);
+	       (old->identity[0] || !saved->identity[0]) &&
+	       !has_moved(configuration, old->chap_secret_file, saved->chap_secret_file,
+			  iscsi->chap.secret) &&
+	       !has_moved(configuration, old->target_chap_secret_file,
+			  saved->target_chap_secret_file, iscsi->target_chap.secret);
 }
 
 static int persist(const struct configuration *configuration, struct persisting *work,
-		   struct fault *fault)
+		   bool is_dry_run, struct fault *fault)
 {
 	struct attach_options *saved = &work->saved;
-	const struct iscsi_settings *iscsi = &saved->disk.target.iscsi;
+	const struct iscsi_settings *iscsi = &saved->volume.target.iscsi;
 	char path[PATH_MAX], directory[PATH_MAX];
 	int error = compare_with_configured(configuration, work, fault);
 
@@ -258,6 +301,8 @@ static int persist(const struct configuration *configuration, struct persisting 
 		return error < 0 ? error : 0;
 	text_format(directory, sizeof(directory), "%s/conf.d", configuration->directories.config);
 	error = find_own_file(configuration, saved->name, path, fault);
+	if (!error && is_dry_run)
+		return 1;
 	if (!error)
 		error = find_inherited(configuration, saved, &work->other, fault);
 	if (!error)
@@ -272,19 +317,21 @@ static int persist(const struct configuration *configuration, struct persisting 
 		error = write_volume(path, saved, &work->other, fault);
 	if (!error)
 		remove_secrets(configuration, saved->name, saved);
-	return error;
+	return error ? error : 1;
 }
 
-int configuration_persist(const struct configuration *configuration,
-			  const struct attach_options *options, struct fault *fault)
+int configuration_persist(const struct configuration *configuration, struct attach_options *options,
+			  bool is_dry_run, struct fault *fault)
 {
 	struct persisting *work = malloc(sizeof(*work));
 
 	if (!work)
 		return fault_out_of_memory(fault);
 	work->saved = *options;
-	int error = persist(configuration, work, fault);
+	int error = persist(configuration, work, is_dry_run, fault);
 
+	if (error >= 0 && !is_dry_run)
+		*options = error ? work->saved : work->other;
 	explicit_bzero(work, sizeof(*work));
 	free(work);
 	return error;
@@ -302,7 +349,7 @@ int configuration_forget(const struct configuration *configuration, const char *
 	int removed = file_remove(path, fault);
 
 	if (removed < 0)
-		fault->kind = FAULT_IO; /* the exit code that releases have given */
+		fault->kind = FAULT_IO; /* exit code 1, as in release 0.1.0 */
 	else
 		remove_secrets(configuration, name, NULL);
 	return removed;

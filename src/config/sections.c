@@ -1,6 +1,7 @@
 /* Checking the sections of one configuration file, and adding them to those read before. */
 #include "sections.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -136,6 +137,35 @@ static int read_option(struct reader *reader, const config_setting_t *setting,
 	return 0;
 }
 
+static const char *in_lower_case(const char *name, char lower[ISCSI_NAME_SIZE])
+{
+	text_copy(lower, ISCSI_NAME_SIZE, name);
+	for (char *letter = lower; *letter; letter++)
+		*letter = (char)tolower((unsigned char)*letter);
+	return lower;
+}
+
+json_t *sections_of_target(const struct configuration *configuration, const char *name)
+{
+	char lower[ISCSI_NAME_SIZE];
+
+	return json_object_get(configuration->target_index, in_lower_case(name, lower));
+}
+
+static int index_target(struct reader *reader, const struct section *section, const char *name)
+{
+	struct configuration *configuration = reader->configuration;
+	char lower[ISCSI_NAME_SIZE];
+
+	if (!sections_of_target(configuration, name))
+		json_object_set_new_nocheck(configuration->target_index, in_lower_case(name, lower),
+					    json_array());
+	if (json_array_append_new(sections_of_target(configuration, name),
+				  json_integer(section - configuration->targets.items)))
+		return fault_out_of_memory(reader->fault);
+	return 0;
+}
+
 static int read_target_name(struct reader *reader, const config_setting_t *setting,
 			    struct section *section)
 {
@@ -144,7 +174,7 @@ static int read_target_name(struct reader *reader, const config_setting_t *setti
 	if (url_has_scheme(text_of(setting)))
 		return refuse(reader, setting, "give the target's name alone, not a URL");
 	text_copy(section->target, sizeof(section->target), text_of(setting));
-	return 0;
+	return index_target(reader, section, section->target);
 }
 
 static int name_volume(struct reader *reader, const config_setting_t *group,
@@ -158,15 +188,15 @@ static int name_volume(struct reader *reader, const config_setting_t *group,
 		return refuse(reader, group, "this volume has no url; add one");
 	if (!options->has_lun)
 		return refuse(reader, url, "it names no LUN; write it as iser://HOST/TARGET/LUN");
-	if (attach_options_select_lun(options, options->disk.lun, false, reader->fault))
+	if (attach_options_select_lun(options, options->volume.lun, false, reader->fault))
 		return locate(reader, group);
-	const struct configured_volume *twin =
+	const struct configured_volume *earlier =
 		configuration_volume_find(configuration, options->name);
 
-	if (twin) {
+	if (earlier) {
 		fault_set(reader->fault, FAULT_USAGE,
 			  "name: '%s' is already defined at %s:%u; give one of them another name",
-			  twin->name, twin->file, twin->line);
+			  earlier->name, earlier->file, earlier->line);
 		return locate(reader, group);
 	}
 	if (configuration->volumes.count > VOLUMES_MAX)

@@ -25,7 +25,11 @@ struct configuration {
 	struct section_list targets;
 	struct section_list volumes;
 	json_t *volume_index; /* from a name to its place in @volumes */
+	json_t *target_index; /* from a name, in lower case, to its places in @targets */
 	json_t *files;	      /* from each file's path to its number of sections */
 };
+
+/* The array in target_index for @name, or NULL. */
+json_t *sections_of_target(const struct configuration *configuration, const char *name);
 
 int sections_read(struct configuration *configuration, const char *path, struct fault *fault);

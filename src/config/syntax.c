@@ -112,6 +112,14 @@ static void take_number(struct rewriter *rewriter)
 	rewriter->from += length;
 }
 
+/* A comment counts as a NUL, which may be anything. */
+static const char *next_token(const char *text)
+{
+	while (*text == '\n' || blank_length(text))
+		text += MAX(blank_length(text), 1);
+	return strchr("#/", *text) ? "" : text;
+}
+
 static const char *take_word(struct rewriter *rewriter)
 {
 	size_t length = strspn(rewriter->from, WORD_CHARACTERS);
@@ -120,6 +128,11 @@ static const char *take_word(struct rewriter *rewriter)
 
 	if (!is_boolean && follows(rewriter, "=:[("))
 		return "the value is not in quotation marks; write it as \"text\", true or false";
+	/* A key is followed by its value. This is the rest of one that has a space in it. */
+	if (follows(rewriter, "\"") && rewriter->to[-1] == ' ' &&
+	    !strchr("=:", *next_token(rewriter->from + length)))
+		return "the value has a space in it, or more follows it; write it as one text in "
+		       "quotation marks, such as \"10s\"";
 	if (!is_boolean)
 		rewriter->key = rewriter->from;
 	if (++rewriter->keys[rewriter->depth] > GROUP_KEYS_MAX)
@@ -200,10 +213,16 @@ static const char *rewrite(struct rewriter *rewriter)
 	return "a bracket that opens here is not closed; close it";
 }
 
-static const char *start_of_line(const char *text, unsigned int line)
+/* libconfig tells only the line, so a key is blamed only if it has that to itself. */
+static const char *only_key_on_line(const char *text, unsigned int line)
 {
 	for (; line > 1 && *text; line--)
 		text = strchr(text, '\n') + 1;
+
+	const char *first = text + strcspn(text, "=\n");
+
+	if (*first == '=' && first[1 + strcspn(first + 1, "=\n")] == '=')
+		return NULL;
 	return text + strspn(text, " \t{(,");
 }
 
@@ -228,7 +247,7 @@ static int parse(const char *path, const char *text, config_t *tree, struct faul
 	bool is_repeat = strstr(config_error_text(tree), "duplicate");
 
 	config_destroy(tree);
-	return syntax_fault(path, line, start_of_line(text, line),
+	return syntax_fault(path, line, only_key_on_line(text, line),
 			    is_repeat ? "a key is given twice in one group; keep one"
 				      : "syntax error; write key = \"value\"; with groups in { } "
 					"and lists in ( )",

@@ -31,15 +31,16 @@ static int connect_to(int fd, const struct sockaddr_un *address)
 }
 
 /* The address goes through a descriptor, because a directory's path can outgrow sun_path. */
-static int open_socket(const char *runtime_directory, int (*use)(int, const struct sockaddr_un *))
+static int open_socket(const char *runtime_directory, const char *name,
+		       int (*use)(int, const struct sockaddr_un *))
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	int directory = open(runtime_directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
 
 	if (directory < 0)
 		return -errno;
-	text_format(address.sun_path, sizeof(address.sun_path),
-		    "/proc/self/fd/%d/" CONTROL_SOCKET_NAME, directory);
+	text_format(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", directory,
+		    name);
 
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	int result = fd < 0 || use(fd, &address) ? -errno : fd;
@@ -52,12 +53,17 @@ static int open_socket(const char *runtime_directory, int (*use)(int, const stru
 
 int channel_connect(const char *runtime_directory)
 {
-	return open_socket(runtime_directory, connect_to);
+	return open_socket(runtime_directory, CONTROL_SOCKET_NAME, connect_to);
+}
+
+int channel_connect_to(const char *directory, const char *name)
+{
+	return open_socket(directory, name, connect_to);
 }
 
 int channel_listen(const char *runtime_directory)
 {
-	return open_socket(runtime_directory, bind_and_listen);
+	return open_socket(runtime_directory, CONTROL_SOCKET_NAME, bind_and_listen);
 }
 
 bool channel_peer_is_trusted(const struct channel *channel)

@@ -7,7 +7,6 @@
 #include "base/bytes.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "blockdev/ublk_driver.h"
 #include "config/options.h"
 #include "control/channel.h"
 #include "launch.h"
@@ -17,6 +16,7 @@
 #define REPORT_TIMEOUT_MS 30000
 /* A backstop: the daemon bounds each step, but one request can cover thousands of LUNs. */
 #define CHANGE_TIMEOUT_MS 900000
+#define STEP_TIMEOUT_MS 60000
 #define RETRY_PAUSE_US 50000
 /* A request that ends the daemon every time is not sent for ever. */
 #define ATTEMPTS_MAX 5
@@ -30,10 +30,13 @@ static bool is_command(const json_t *request, const char *name)
 
 static int timeout_for(const json_t *request)
 {
-	return is_command(request, "attach") || is_command(request, "detach") ||
-			       is_command(request, "reload") || is_command(request, "path")
-		       ? CHANGE_TIMEOUT_MS
-		       : REPORT_TIMEOUT_MS;
+	static const char *const slow[] = { "attach", "detach",	  "reload",	 "path",
+					    "set",    "add-path", "remove-path", "rescan" };
+
+	for (size_t i = 0; i < ARRAY_LENGTH(slow); i++)
+		if (is_command(request, slow[i]))
+			return CHANGE_TIMEOUT_MS;
+	return REPORT_TIMEOUT_MS;
 }
 
 static int connect_fault(const struct directories *directories, int error, struct fault *fault)
@@ -210,16 +213,45 @@ int control_call(json_t *request, enum control_starting starting, json_t **resul
 	return error;
 }
 
-int control_attach(const struct attach_options *options, bool persist, json_t **volumes,
+int control_attach(const struct attach_options *options, unsigned int flags, json_t **volumes,
 		   struct fault *fault)
 {
 	/* The daemon gives up the right to load modules. */
-	if (options->frontend == FRONTEND_UBLK)
-		ublk_driver_load();
-	return control_call(json_pack("{ss so sb}", "command", "attach", "options",
+	if (!(flags & CONTROL_DRY_RUN))
+		frontend_load_module(frontend_traits(options->frontend));
+	return control_call(json_pack("{ss so sb so* so*}", "command", "attach", "options",
 				      attach_options_to_json(options, OPTIONS_TO_SEND), "persist",
-				      persist),
-			    CONTROL_START, volumes, fault);
+				      flags & CONTROL_PERSIST, "update",
+				      control_if_set(flags & CONTROL_UPDATE), "dry_run",
+				      control_if_set(flags & CONTROL_DRY_RUN)),
+			    flags & CONTROL_NO_START  ? CONTROL_START_NEVER
+			    : flags & CONTROL_DRY_RUN ? CONTROL_START_IF_NEEDED
+						      : CONTROL_START,
+			    volumes, fault);
+}
+
+int control_begin(json_t *request, struct channel *channel, struct fault *fault)
+{
+	int error = send_request(request, CONTROL_START_NEVER, channel, fault);
+
+	if (error)
+		return error;
+
+	json_t *result = NULL;
+
+	error = receive_result(channel, STEP_TIMEOUT_MS, &result, fault);
+	json_decref(result);
+	if (error)
+		channel_close(channel);
+	return error;
+}
+
+int control_continue(struct channel *channel, json_t *message, json_t **result, struct fault *fault)
+{
+	/* If the daemon has gone, its last reply may still say why. */
+	channel_send(channel, message, STEP_TIMEOUT_MS);
+	json_decref(message);
+	return receive_result(channel, STEP_TIMEOUT_MS, result, fault);
 }
 
 static int stream_once(json_t *request, enum control_starting starting,

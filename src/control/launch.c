@@ -1,9 +1,7 @@
 /* Starting the daemon when nothing else has. */
 #include "launch.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +10,7 @@
 
 #include "base/program.h"
 #include "base/text.h"
-#include "control/channel.h"
+#include "control/record_store.h"
 
 #define PROGRAM "iser-attachd"
 #define UNIT PROGRAM ".service"
@@ -20,18 +18,23 @@
 
 bool launch_is_needed(const struct directories *directories)
 {
-	char path[PATH_MAX];
+	struct record_store store;
+	struct fault ignored;
+	json_t *names = record_store_open(&store, directories, RECORDS_ATTACHED, &ignored)
+				? NULL
+				: record_store_names(&store);
 	bool found = false;
 
-	text_format(path, sizeof(path), "%s/" CONTROL_RECORDS_DIRECTORY, directories->state);
+	/* A stale or damaged record counts too: the daemon cleans it up, or says why not. */
+	for (size_t i = 0; i < json_array_size(names) && !found; i++) {
+		json_t *document, *secrets;
 
-	DIR *records = opendir(path);
-
-	if (!records)
-		return false;
-	for (struct dirent *file; !found && (file = readdir(records));)
-		found = !fnmatch("*" CONTROL_RECORD_SUFFIX, file->d_name, 0);
-	closedir(records);
+		found = record_store_read(&store, json_string_value(json_array_get(names, i)),
+					  &document, &secrets, &ignored) != -ENOENT;
+		json_decref(document);
+		json_decref(secrets);
+	}
+	json_decref(names);
 	return found;
 }
 

@@ -3,4 +3,4 @@ add_project_arguments(
   '-DISER_ATTACH_SBINDIR="@0@"'.format(get_option('prefix') / get_option('sbindir')),
   language: 'c',
 )
-sources += files('channel.c', 'client.c', 'launch.c')
+sources += files('channel.c', 'client.c', 'launch.c', 'record_store.c')

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "attachment/attachment.h"
 #include "base/file.h"
 #include "base/json_file.h"
 #include "base/text.h"
-#include "device_links.h"
 
 #define CDI_VERSION "0.5.0" /* the first with hostPath */
 #define CDI_KIND "iser-attach.io/volume"

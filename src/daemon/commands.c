@@ -8,14 +8,16 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/build.h"
 #include "control/channel.h"
 #include "entry.h"
+#include "instance.h"
 #include "metrics.h"
 #include "report.h"
 #include "selector.h"
-#include "supervisor.h"
 
-#define FIELDS_MAX 3
+#define FIELDS_MAX 5
+#define RESERVATION_TIMEOUT_MS 500
 #define EXTENT_TIMEOUT_MS 10000
 
 enum field_type { FIELD_STRING, FIELD_BOOLEAN, FIELD_INTEGER, FIELD_OBJECT };
@@ -52,9 +54,35 @@ static int serve_report(struct request *request, report_format *format, struct f
 		     : report_gather(request->daemon, name, format, &request->result, fault);
 }
 
+/* A reader follows no reservation, so the target is asked. */
+static void add_holder(struct daemon *daemon, json_t *volume)
+{
+	const char *name = json_string_value(json_object_get(volume, "name"));
+	struct reservation_report report = { 0 };
+	struct volume_status status;
+	struct attachment *attachment;
+	struct daemon_entry *entry;
+	struct fault ignored;
+
+	if (json_is_true(json_object_get(volume, "read_only")) &&
+	    !registry_pin(daemon, name, &entry, &attachment, &ignored)) {
+		volume_get_status(attachment_volume(attachment), &status);
+		if (status.state <= VOLUME_DEGRADED && status.reservation == RESERVATION_NONE)
+			volume_read_reservation(attachment_volume(attachment),
+						RESERVATION_TIMEOUT_MS, &report, &ignored);
+		registry_unpin(entry);
+	}
+	json_object_set_new(volume, "reserved_by",
+			    json_pack("s?", reservation_holder_text(&report)));
+}
+
 static int serve_status(struct request *request, struct fault *fault)
 {
-	return serve_report(request, report_volume, fault);
+	int error = serve_report(request, report_volume, fault);
+
+	if (!error && request_text(request, "volume"))
+		add_holder(request->daemon, request->result);
+	return error;
 }
 
 static int serve_stats(struct request *request, struct fault *fault)
@@ -139,18 +167,17 @@ static int serve_events(struct request *request, struct fault *fault)
 	if (wake_fd < 0)
 		return fault_set(fault, FAULT_HOST, "cannot follow: %s", strerror(-wake_fd));
 	/* A follower holds up no stop: it connects again to the next daemon. */
-	daemon->followers++;
+	daemon->idle_requests++;
 	stream_events(request, name, wake_fd);
-	daemon->followers--;
+	daemon->idle_requests--;
 	events_unfollow(daemon->events, wake_fd);
 	return fault_set(fault, FAULT_IO, "the events were not being read, so they have stopped");
 }
 
-typedef int attachment_action(struct request *request, struct attachment *attachment,
-			      struct fault *fault);
+typedef int attachment_action(struct request *request, const char *name,
+			      struct attachment *attachment, struct fault *fault);
 
-/* The result is the volume, unless @act gives another. */
-static int act_and_report(struct request *request, attachment_action *act, struct fault *fault)
+static int act_on_volume(struct request *request, attachment_action *act, struct fault *fault)
 {
 	struct daemon *daemon = request->daemon;
 	struct attachment *attachment;
@@ -162,53 +189,61 @@ static int act_and_report(struct request *request, attachment_action *act, struc
 		error = registry_pin(daemon, name, &entry, &attachment, fault);
 	if (error)
 		return error;
-	error = act(request, attachment, fault);
+	error = act(request, name, attachment, fault);
 	registry_unpin(entry);
-	if (error)
-		return fault_prefix(fault, "%s", name);
-	return request->result
-		       ? 0
-		       : report_gather(daemon, name, report_volume, &request->result, fault);
+	return error ? fault_prefix(fault, "%s", name) : 0;
 }
 
-static int switch_path(struct request *request, struct attachment *attachment, struct fault *fault)
+static void note_outline(void *outline, const struct overview *overview)
 {
-	struct portal portal;
-	int error = portal_parse(request_text(request, "portal"), &portal, fault);
+	const struct volume_status *status = &overview->status;
+	char portal[URL_TEXT_SIZE];
 
-	return error ? error
-		     : disk_enable_path(attachment_disk(attachment), &portal,
-					request_flag(request, "enable"), fault);
+	json_array_append_new(outline, json_integer((json_int_t)overview_size_bytes(overview)));
+	json_array_append_new(outline, json_integer((json_int_t)status->shrunk_to_bytes));
+	for (unsigned int i = 0; i < status->path_count; i++)
+		json_array_append_new(outline,
+				      json_pack("[s b]",
+						url_format_path(&status->paths[i].portal, portal),
+						status->paths[i].state == PATH_REFUSED));
 }
 
-static int serve_path(struct request *request, struct fault *fault)
+static int rescan(struct request *request, const char *name, struct attachment *attachment,
+		  struct fault *fault)
 {
-	return act_and_report(request, switch_path, fault);
-}
+	json_t *before = json_array(), *after = json_array();
 
-static int rescan(struct request *request, struct attachment *attachment, struct fault *fault)
-{
-	return attachment_rescan(attachment, fault);
+	registry_visit(request->daemon, name, note_outline, before);
+
+	int error = attachment_rescan(attachment, fault);
+
+	registry_visit(request->daemon, name, note_outline, after);
+	if (!error)
+		error = report_change(request, name, !json_equal(before, after), fault);
+	json_decref(before);
+	json_decref(after);
+	return error;
 }
 
 static int serve_rescan(struct request *request, struct fault *fault)
 {
-	return act_and_report(request, rescan, fault);
+	return act_on_volume(request, rescan, fault);
 }
 
-static int find_extent(struct request *request, struct attachment *attachment, struct fault *fault)
+static int find_extent(struct request *request, const char *name, struct attachment *attachment,
+		       struct fault *fault)
 {
 	json_int_t offset = json_integer_value(json_object_get(request->fields, "offset"));
-	struct disk *disk = attachment_disk(attachment);
-	struct volume_extent extent;
+	struct volume *volume = attachment_volume(attachment);
+	struct io_extent extent;
 	struct volume_info info;
 
-	disk_get_info(disk, &info);
+	volume_get_info(volume, &info);
 	if ((uint64_t)offset >= info.size_bytes)
 		return fault_set(fault, FAULT_USAGE, "\"offset\" must be from 0 to %" PRIu64,
 				 info.size_bytes - 1);
 
-	int error = disk_find_extent(disk, (uint64_t)offset, EXTENT_TIMEOUT_MS, &extent, fault);
+	int error = volume_find_extent(volume, (uint64_t)offset, EXTENT_TIMEOUT_MS, &extent, fault);
 
 	if (error)
 		return error;
@@ -219,44 +254,7 @@ static int find_extent(struct request *request, struct attachment *attachment, s
 
 static int serve_extent(struct request *request, struct fault *fault)
 {
-	return act_and_report(request, find_extent, fault);
-}
-
-static int change_options(struct request *request, struct daemon_entry *entry, struct fault *fault)
-{
-	struct attach_options options = entry->record.options;
-	const char *key;
-	json_t *value;
-	int error = 0;
-
-	json_object_foreach(json_object_get(request->fields, "options"), key, value) {
-		error = json_is_string(value)
-				? attach_options_change(&options, key, json_string_value(value),
-							fault)
-				: fault_set(fault, FAULT_USAGE, "%s takes a string", key);
-		if (error)
-			break;
-	}
-	if (!error && entry_set_no_path_timeout(entry, options.disk.no_path_timeout_ms, fault))
-		request_warn(request, options.name, "a restart will undo this: %s", fault->text);
-	explicit_bzero(&options, sizeof(options));
-	return error;
-}
-
-static int serve_set(struct request *request, struct fault *fault)
-{
-	struct daemon *daemon = request->daemon;
-	char name[VOLUME_NAME_SIZE];
-	struct daemon_entry *entry;
-	int error = selector_resolve_one(daemon, request_text(request, "volume"), name, fault);
-
-	if (!error)
-		error = registry_own(daemon, name, &entry, fault);
-	if (error)
-		return error;
-	error = change_options(request, entry, fault);
-	registry_disown(entry);
-	return error ? error : report_gather(daemon, name, report_volume, &request->result, fault);
+	return act_on_volume(request, find_extent, fault);
 }
 
 static int serve_log_level(struct request *request, struct fault *fault)
@@ -287,6 +285,14 @@ static int serve_daemon(struct request *request, struct fault *fault)
 
 static int serve_shutdown(struct request *request, struct fault *fault)
 {
+	json_t *names = registry_names(request->daemon);
+	bool has_volumes = json_array_size(names) > 0;
+
+	json_decref(names);
+	if (has_volumes && record_store_check_removable(&request->daemon->records, fault))
+		return fault_prefix(
+			fault,
+			"the daemon carries on, since the next would bring its volumes back");
 	daemon_stop(request->daemon, DAEMON_SHUT_DOWN);
 	request->result = json_pack("{si}", "pid", getpid());
 	return 0;
@@ -294,7 +300,7 @@ static int serve_shutdown(struct request *request, struct fault *fault)
 
 static int serve_restart(struct request *request, struct fault *fault)
 {
-	int error = supervisor_check_program(request->daemon->program, fault);
+	int error = instance_check_program(request->daemon->program, fault);
 
 	if (error)
 		return fault_append(fault, "; the running daemon carries on");
@@ -306,10 +312,15 @@ static int serve_restart(struct request *request, struct fault *fault)
 static const struct command commands[] = {
 	{ "attach",
 	  serve_attach,
-	  { { "options", FIELD_OBJECT, true }, { "persist", FIELD_BOOLEAN, false } } },
+	  { { "options", FIELD_OBJECT, true },
+	    { "persist", FIELD_BOOLEAN, false },
+	    { "update", FIELD_BOOLEAN, false },
+	    { "dry_run", FIELD_BOOLEAN, false } } },
 	{ "detach",
 	  serve_detach,
-	  { { "volume", FIELD_STRING, true },
+	  { { "volume", FIELD_STRING, false },
+	    { "all", FIELD_BOOLEAN, false },
+	    { "vacate", FIELD_BOOLEAN, false },
 	    { "force", FIELD_BOOLEAN, false },
 	    { "forget", FIELD_BOOLEAN, false } } },
 	{ "list", serve_status, { { 0 } } },
@@ -326,12 +337,30 @@ static const struct command commands[] = {
 	    { "enable", FIELD_BOOLEAN, true } } },
 	{ "set",
 	  serve_set,
-	  { { "volume", FIELD_STRING, true }, { "options", FIELD_OBJECT, true } } },
+	  { { "volume", FIELD_STRING, true },
+	    { "options", FIELD_OBJECT, true },
+	    { "persist", FIELD_BOOLEAN, false } } },
+	{ "add-path",
+	  serve_add_path,
+	  { { "volume", FIELD_STRING, true },
+	    { "portal", FIELD_STRING, true },
+	    { "persist", FIELD_BOOLEAN, false } } },
+	{ "remove-path",
+	  serve_remove_path,
+	  { { "volume", FIELD_STRING, true },
+	    { "portal", FIELD_STRING, true },
+	    { "persist", FIELD_BOOLEAN, false } } },
 	{ "rescan", serve_rescan, { { "volume", FIELD_STRING, true } } },
 	{ "extent",
 	  serve_extent,
 	  { { "volume", FIELD_STRING, true }, { "offset", FIELD_INTEGER, true } } },
-	{ "reload", serve_reload, { { 0 } } },
+	{ "snapshot",
+	  serve_snapshot,
+	  { { "volume", FIELD_STRING, true },
+	    { "scratch", FIELD_STRING, true },
+	    { "scratch_bytes", FIELD_INTEGER, false },
+	    { "socket", FIELD_STRING, false } } },
+	{ "reload", serve_reload, { { "dry_run", FIELD_BOOLEAN, false } } },
 	{ "log-level", serve_log_level, { { "level", FIELD_STRING, false } } },
 	{ "daemon", serve_daemon, { { 0 } } },
 	{ "restart", serve_restart, { { 0 } } },

@@ -1,4 +1,4 @@
-/* The commands of docs/control-socket.md. Each sets request.result, or fails. */
+/* The commands of docs/reference/control-socket.md. Each sets request.result, or fails. */
 #pragma once
 
 #include "daemon.h"
@@ -11,4 +11,9 @@ int command_dispatch(struct request *request, struct fault *fault);
 
 int serve_attach(struct request *request, struct fault *fault);
 int serve_detach(struct request *request, struct fault *fault);
+int serve_snapshot(struct request *request, struct fault *fault);
 int serve_reload(struct request *request, struct fault *fault);
+int serve_set(struct request *request, struct fault *fault);
+int serve_path(struct request *request, struct fault *fault);
+int serve_add_path(struct request *request, struct fault *fault);
+int serve_remove_path(struct request *request, struct fault *fault);

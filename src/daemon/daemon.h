@@ -22,13 +22,13 @@ struct daemon {
 	struct engine *engine;
 	struct events *events;
 	struct record_store records;
-	/* Persisted volumes that the user has detached, as they were then. */
 	struct record_store detached;
 	int wake_fd; /* makes the main thread look at everything again */
 	_Atomic enum daemon_stopping stopping;
 	atomic_bool host_going_down;
-	atomic_uint requests;  /* being served */
-	atomic_uint followers; /* those of them that only follow events */
+	atomic_uint requests;	   /* being served */
+	atomic_uint idle_requests; /* those of them that follow events or hold a snapshot */
+	atomic_uint snapshots;
 
 	/* A reload writes; --persist and --forget read. Taken before any entry is. */
 	pthread_rwlock_t configuration_lock;

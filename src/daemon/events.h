@@ -5,6 +5,8 @@
 #include <stdint.h>
 
 #define EVENTS_KEPT 1024
+/* Beside those, so that neither routine events nor one volume's alarms push out another's. */
+#define EVENTS_OLD_ALARMS_KEPT 256
 #define EVENT_FOLLOWERS_MAX 16
 
 struct events;

@@ -1,16 +1,20 @@
-/* The lock, socket, process id and log of a runtime directory's one daemon. */
+/* The lock, socket, process id, log and program of a runtime directory's one daemon. */
 #include "instance.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/loop.h"
 #include "base/text.h"
+#include "base/threads.h"
 #include "control/channel.h"
 
 #define LOCK_NAME "daemon.lock"
@@ -18,6 +22,8 @@
 #define LOG_NAME "daemon.log"
 #define OLD_LOG_NAME "daemon.log.1"
 #define LOG_BYTES_MAX (4 * MIB)
+#define CHECK_WAIT_MS 10000
+#define CHECK_POLL_US 2000
 
 static const char *path_of(const struct instance *instance, const char *name, char path[PATH_MAX])
 {
@@ -150,4 +156,47 @@ void instance_execute(const struct instance *instance)
 	log_error(NULL, "cannot run %s, so the old program carries on: %s", instance->program,
 		  strerror(errno));
 	set_inherited(instance, false);
+}
+
+void instance_signals(sigset_t *signals)
+{
+	sigemptyset(signals);
+	sigaddset(signals, SIGTERM);
+	sigaddset(signals, SIGINT);
+	sigaddset(signals, SIGHUP);
+	sigaddset(signals, SIGPWR);
+	sigaddset(signals, SIGCHLD);
+}
+
+static bool ends_well(pid_t child)
+{
+	uint64_t deadline_ns = deadline_in(CHECK_WAIT_MS);
+	int status = -1;
+
+	while (!waitpid(child, &status, WNOHANG)) {
+		if (monotonic_ns() > deadline_ns)
+			kill(child, SIGKILL);
+		usleep(CHECK_POLL_US);
+	}
+	return !status;
+}
+
+int instance_check_program(const char *program, struct fault *fault)
+{
+	const char *arguments[] = { program, "--version", NULL };
+	posix_spawn_file_actions_t actions;
+	pid_t child;
+
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+
+	int error = posix_spawn(&child, program, &actions, NULL, (char *const *)arguments, environ);
+
+	posix_spawn_file_actions_destroy(&actions);
+	if (error)
+		return fault_set(fault, FAULT_HOST, "cannot run %s: %s", program, strerror(error));
+	if (!ends_well(child))
+		return fault_set(fault, FAULT_HOST, "`%s --version` fails; install it again",
+				 program);
+	return 0;
 }

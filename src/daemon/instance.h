@@ -1,6 +1,8 @@
 /* What makes a daemon the one of its runtime directory. It outlasts crashes and restarts. */
 #pragma once
 
+#include <signal.h>
+
 #include "config/configuration.h"
 
 /* The exit statuses of the serving process, beside 0 for a stop that was asked for. */
@@ -34,3 +36,9 @@ void instance_keep_log(const struct instance *instance);
 
 /* Runs the installed program in this process, as the same instance. Returns only on failure. */
 void instance_execute(const struct instance *instance);
+
+/* The signals that both processes keep blocked, and take one at a time. */
+void instance_signals(sigset_t *signals);
+
+/* Whether @program runs at all, asked before any volume is handed over to it. */
+int instance_check_program(const char *program, struct fault *fault);

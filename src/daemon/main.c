@@ -8,8 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/build.h"
+#include "base/process.h"
 #include "base/text.h"
-#include "daemon/process.h"
 #include "input/quantity.h"
 #include "supervisor.h"
 
@@ -133,7 +134,7 @@ static void take_over_signals(void)
 	signal(SIGCHLD, SIG_DFL);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	supervisor_signals(&signals);
+	instance_signals(&signals);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 }
 

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/build.h"
+
 #define PREFIX "iser_attach_"
 #define US_PER_SECOND 1e6
 
@@ -15,6 +17,7 @@ enum family {
 	VOLUME_STATE,
 	VOLUME_SIZE,
 	VOLUME_SHRUNK,
+	VOLUME_PENDING,
 	VOLUME_RESERVATION,
 	VOLUME_IN_FLIGHT,
 	VOLUME_WAITING_REQUESTS,
@@ -27,6 +30,7 @@ enum family {
 	CREDIT_WAITS,
 	RECONNECTS,
 	PROTECTION_ERRORS,
+	SPACE_WARNINGS,
 	DURATION,
 	PATH_INFO,
 	PATH_IS_UP,
@@ -36,6 +40,7 @@ enum family {
 	PATH_LATENCY,
 	PATH_COMMANDS,
 	PATH_RECONNECTS,
+	OF_THE_HOST, /* several, with their headings */
 	FAMILY_COUNT,
 };
 
@@ -48,6 +53,8 @@ static const struct {
 	[VOLUME_STATE] = { "volume_state", "gauge", "1 for the state that the volume is in." },
 	[VOLUME_SIZE] = { "volume_size_bytes", "gauge", "The size of the volume." },
 	[VOLUME_SHRUNK] = { "volume_shrunk", "gauge", "1 if the LUN is smaller than the volume." },
+	[VOLUME_PENDING] = { "volume_pending", "gauge",
+			     "1 if a change of options waits to be made." },
 	[VOLUME_RESERVATION] = { "volume_reservation", "gauge",
 				 "1 for the state that the reservation is in." },
 	[VOLUME_IN_FLIGHT] = { "volume_in_flight", "gauge", "I/O that is at the target." },
@@ -63,6 +70,8 @@ static const struct {
 	[RECONNECTS] = { "reconnects_total", "counter", "Logins after a lost connection." },
 	[PROTECTION_ERRORS] = { "protection_errors_total", "counter",
 				"Mismatches of protection information." },
+	[SPACE_WARNINGS] = { "space_warnings_total", "counter",
+			     "Warnings that a thin pool has reached its threshold." },
 	[DURATION] = { "request_duration_seconds", "histogram", "How long requests took." },
 	[PATH_INFO] = { "path_info", "gauge", "The state of the path, and what carries it." },
 	[PATH_IS_UP] = { "path_up", "gauge", "1 if the path is up." },
@@ -161,15 +170,16 @@ static void put_counters(struct metrics *metrics, const struct volume_stats *sta
 	put(metrics, CREDIT_WAITS, NULL, stats->credit_waits);
 	put(metrics, RECONNECTS, NULL, stats->reconnects);
 	put(metrics, PROTECTION_ERRORS, NULL, stats->protection_errors);
+	put(metrics, SPACE_WARNINGS, NULL, stats->space_warnings);
 	put_histogram(metrics, "read", &stats->read_latency);
 	put_histogram(metrics, "write", &stats->write_latency);
 }
 
 static void put_path(struct metrics *metrics, const struct path_status *path)
 {
-	char portal[PORTAL_TEXT_SIZE];
+	char portal[URL_TEXT_SIZE];
 
-	metrics->portal = portal_format(&path->portal, portal);
+	metrics->portal = url_format_path(&path->portal, portal);
 	put(metrics, PATH_INFO,
 	    LABELS("state", path_state_name(path->state), "provider", path->provider, "device",
 		   path->device),
@@ -184,16 +194,17 @@ static void put_path(struct metrics *metrics, const struct path_status *path)
 	metrics->portal = NULL;
 }
 
-void metrics_add(struct metrics *metrics, const struct snapshot *snapshot)
+void metrics_add(struct metrics *metrics, const struct overview *overview)
 {
-	const struct volume_status *status = &snapshot->status;
+	const struct volume_status *status = &overview->status;
 
 	if (!metrics)
 		return;
-	metrics->volume = snapshot->name;
+	metrics->volume = overview->name;
 	put(metrics, VOLUME_INFO,
-	    LABELS("url", snapshot->url, "path", snapshot->path, "frontend",
-		   frontend_kind_name(snapshot->frontend), "serial", status->info.identity.serial),
+	    LABELS("url", overview->url, "path", overview->path, "frontend",
+		   frontend_traits(overview->frontend)->name, "serial",
+		   status->info.identity.serial),
 	    1);
 	for (enum volume_state state = VOLUME_UP; state <= VOLUME_FAILED; state++)
 		put(metrics, VOLUME_STATE, LABELS("state", volume_state_name(state)),
@@ -201,11 +212,12 @@ void metrics_add(struct metrics *metrics, const struct snapshot *snapshot)
 	for (enum reservation_state state = RESERVATION_NONE; state <= RESERVATION_LOST; state++)
 		put(metrics, VOLUME_RESERVATION, LABELS("state", reservation_state_name(state)),
 		    status->reservation == state);
-	put(metrics, VOLUME_SIZE, NULL, status->info.size_bytes);
+	put(metrics, VOLUME_SIZE, NULL, overview_size_bytes(overview));
+	put(metrics, VOLUME_PENDING, NULL, json_object_size(overview->pending) > 0);
 	put(metrics, VOLUME_SHRUNK, NULL, status->shrunk_to_bytes != 0);
 	put(metrics, VOLUME_IN_FLIGHT, NULL, status->in_flight);
 	put(metrics, VOLUME_WAITING_REQUESTS, NULL, status->waiting_requests);
-	put_counters(metrics, &snapshot->stats);
+	put_counters(metrics, &overview->stats);
 	for (unsigned int i = 0; i < status->path_count; i++)
 		put_path(metrics, &status->paths[i]);
 }
@@ -253,7 +265,9 @@ char *metrics_end(struct metrics *metrics)
 		      all);
 	for (size_t i = 0; i < FAMILY_COUNT; i++) {
 		whole &= close_stream(metrics->streams[i]);
-		if (whole && metrics->lengths[i])
+		if (whole && i == OF_THE_HOST)
+			fputs(metrics->texts[i], all);
+		else if (whole && metrics->lengths[i])
 			fprintf(all, "# HELP " PREFIX "%s %s\n# TYPE " PREFIX "%s %s\n%s",
 				families[i].name, families[i].help, families[i].name,
 				families[i].type, metrics->texts[i]);
@@ -266,15 +280,41 @@ char *metrics_end(struct metrics *metrics)
 	return NULL;
 }
 
-static void add_visited(void *metrics, const struct snapshot *snapshot)
+struct gathering {
+	struct metrics *metrics;
+	json_t *attached;
+};
+
+static void add_visited(void *context, const struct overview *overview)
 {
-	metrics_add(metrics, snapshot);
+	const struct gathering *gathering = context;
+
+	metrics_add(gathering->metrics, overview);
+	if (*overview->path)
+		json_object_set_new(gathering->attached, overview->name, json_true());
 }
 
 char *metrics_gather(struct daemon *daemon, const char *name)
 {
-	struct metrics *metrics = metrics_begin();
+	struct gathering gathering = { metrics_begin(), json_object() };
+	struct configuration *configuration;
+	struct fault ignored;
 
-	registry_visit(daemon, name, add_visited, metrics);
-	return metrics_end(metrics);
+	registry_visit(daemon, name, add_visited, &gathering);
+	if (gathering.metrics && !name) {
+		FILE *stream = gathering.metrics->streams[OF_THE_HOST];
+		bool is_valid = !configuration_load(daemon->directories, &configuration, &ignored);
+
+		fprintf(stream,
+			"# HELP " PREFIX "configuration_valid 1 if the files can be read.\n"
+			"# TYPE " PREFIX "configuration_valid gauge\n" PREFIX
+			"configuration_valid %d\n",
+			is_valid);
+		if (is_valid) {
+			configuration_print_absences(configuration, gathering.attached, stream);
+			configuration_free(configuration);
+		}
+	}
+	json_decref(gathering.attached);
+	return metrics_end(gathering.metrics);
 }

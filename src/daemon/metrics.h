@@ -1,4 +1,4 @@
-/* Volumes in Prometheus's text format (docs/monitoring.md). */
+/* Volumes in Prometheus's text format (docs/reference/metrics.md). */
 #pragma once
 
 #include "registry.h"
@@ -9,7 +9,7 @@ struct metrics;
 
 /* NULL if memory ran out, which the other two pass on. */
 struct metrics *metrics_begin(void);
-void metrics_add(struct metrics *metrics, const struct snapshot *snapshot);
+void metrics_add(struct metrics *metrics, const struct overview *overview);
 /* Frees @metrics. The caller frees the text. */
 char *metrics_end(struct metrics *metrics);
 

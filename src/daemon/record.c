@@ -1,27 +1,56 @@
-/* The files from which the next daemon takes each volume over. */
+/* What the next daemon needs to take a volume over, to and from JSON. */
 #include "record.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
+#include <assert.h>
+#include <string.h>
 
 #include "base/bytes.h"
-#include "base/file.h"
-#include "base/json_file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "control/channel.h"
 
-#define RECORD_VERSION 1
-#define RECORD_BYTES_MAX (256 * KIB)
-#define SECRETS_SUFFIX ".secrets"
-#define BOOT_ID_FILE "/proc/sys/kernel/random/boot_id"
 #define BLOCK_BYTES_MIN 512
 
 #define DISK_FORMAT "{sI sI sI sI sb sb sb sb sb sb sb ss ss ss ss}"
+#define PREVIOUS_FORMAT "{ss ss ss ss}"
+#define STATE_FORMAT "ss sI sb sb sb si si sI"
+
+static void overlay(const struct volume_takeover *volume, struct attach_options *options)
+{
+	const struct iscsi_settings *iscsi = &options->volume.target.iscsi;
+
+	connection_options_apply(&volume->connection, &options->volume.target);
+	access_options_apply(&volume->access, &options->volume);
+	if (!*iscsi->chap.user)
+		*options->chap_secret_file = '\0';
+	if (!*iscsi->target_chap.user)
+		*options->target_chap_secret_file = '\0';
+}
+
+void record_options(const struct record *record, struct attach_options *options)
+{
+	*options = record->options;
+	if (record->has_disk)
+		overlay(&record->volume, options);
+}
+
+void record_keep_changes(struct record *record)
+{
+	overlay(&record->volume, &record->options);
+}
+
+void record_copy(struct record *copy, const struct record *record)
+{
+	*copy = *record;
+	json_incref(copy->configured);
+	json_incref(copy->pending);
+}
+
+void record_release(struct record *record)
+{
+	json_decref(record->configured);
+	json_decref(record->pending);
+	explicit_bzero(record, sizeof(*record));
+}
 
 static json_t *disk_to_json(const struct volume_info *info)
 {
@@ -81,155 +110,216 @@ static int disk_from_json(json_t *disk, struct volume_info *info, struct fault *
 	return 0;
 }
 
-static int check_version(json_t *document, struct fault *fault)
+static json_t *state_to_json(const struct volume_takeover *volume)
 {
-	json_int_t version = json_integer_value(json_object_get(document, "version"));
+	json_t *slots = json_array();
 
-	if (version == RECORD_VERSION)
+	for (unsigned int i = 0; i < volume->slot_count; i++)
+		json_array_append_new(slots, json_integer(volume->slots[i]));
+	return json_pack("{" STATE_FORMAT " si sb so}", "sessions_key", volume->sessions_key,
+			 "reservation_key", (json_int_t)volume->reservation_key,
+			 "reservation_persists", volume->reservation_persists, "evicted",
+			 volume->is_evicted, "lost_write", volume->has_lost_write, "proved_paths",
+			 volume->proved_paths, "disproved_paths", volume->disproved_paths,
+			 "trim_granularity", (json_int_t)volume->info.trim_granularity, "queues",
+			 (int)volume->queues, "reservation_changing",
+			 volume->reservation_is_changing, "slots", slots);
+}
+
+static int state_from_json(json_t *state, struct volume_takeover *volume, struct fault *fault)
+{
+	int persists, evicted, lost_write, proved, disproved, queues = 0;
+	const char *sessions_key;
+	json_t *slots = json_object_get(state, "slots");
+	json_int_t key, granularity;
+
+	if (!state)
 		return 0;
-	if (version > RECORD_VERSION)
-		return fault_set(fault, FAULT_IO,
-				 "it has version %lld, from a later release; install that again",
-				 version);
-	return fault_set(fault, FAULT_IO, "it has no version");
+	if (json_unpack(state, "{" STATE_FORMAT " s?i}", "sessions_key", &sessions_key,
+			"reservation_key", &key, "reservation_persists", &persists, "evicted",
+			&evicted, "lost_write", &lost_write, "proved_paths", &proved,
+			"disproved_paths", &disproved, "trim_granularity", &granularity, "queues",
+			&queues) ||
+	    queues < 0 || queues > QUEUES_MAX ||
+	    !text_copy(volume->sessions_key, sizeof(volume->sessions_key), sessions_key))
+		return fault_set(fault, FAULT_IO, "its state is not valid");
+	volume->reservation_key = (uint64_t)key;
+	volume->queues = (uint32_t)queues;
+	volume->reservation_is_changing =
+		json_is_true(json_object_get(state, "reservation_changing"));
+	volume->slot_count = (uint8_t)MIN(json_array_size(slots), PATHS_MAX);
+	for (unsigned int i = 0; i < volume->slot_count; i++)
+		volume->slots[i] =
+			(uint8_t)json_integer_value(json_array_get(slots, i)) % PATHS_MAX;
+	volume->reservation_persists = persists;
+	volume->is_evicted = evicted;
+	volume->has_lost_write = lost_write;
+	volume->proved_paths = (uint8_t)proved;
+	volume->disproved_paths = (uint8_t)disproved;
+	volume->info.trim_granularity = (uint32_t)granularity;
+	return 0;
 }
 
 static int options_from_json(json_t *shown, json_t *secrets, struct attach_options *options,
 			     struct fault *fault)
 {
-	int error = secrets ? check_version(secrets, fault) : 0;
 	json_t *hidden = json_object_get(secrets, "options");
 
 	attach_options_init(options);
-	if (!error)
-		error = attach_options_set_json(options, shown, fault);
+
+	int error = attach_options_set_json(options, shown, fault);
+
 	if (!error && hidden)
 		error = attach_options_set_json(options, hidden, fault);
-	options->disk.preempt = false;
+	options->volume.preempt = false;
 	if (!error && (!options->has_lun || !*options->name))
 		return fault_set(fault, FAULT_IO, "it names no LUN or no volume");
 	return error;
 }
 
-int record_from_json(json_t *document, json_t *secrets, const char *boot_id, struct record *record,
-		     struct fault *fault)
+static json_t *with_secrets(json_t *document, json_t *secrets, const char *key)
 {
-	const char *written_in, *identifier = "", *path = "";
+	json_t *shown = json_object_get(document, key);
+	json_t *whole = json_is_object(shown) ? json_copy(shown) : NULL;
+
+	json_object_update(whole, json_object_get(secrets, key));
+	return whole;
+}
+
+static void previous_from_json(json_t *previous, struct volume_takeover *volume)
+{
+	struct credentials *credentials = &volume->previous_credentials;
+	const char *texts[4];
+
+	volume->has_previous_credentials =
+		!json_unpack(previous, PREVIOUS_FORMAT, "chap-user", &texts[0], "chap-secret",
+			     &texts[1], "target-chap-user", &texts[2], "target-chap-secret",
+			     &texts[3]) &&
+		text_copy(credentials->ours.user, CHAP_TEXT_SIZE, texts[0]) &&
+		text_copy(credentials->ours.secret, CHAP_TEXT_SIZE, texts[1]) &&
+		text_copy(credentials->targets.user, CHAP_TEXT_SIZE, texts[2]) &&
+		text_copy(credentials->targets.secret, CHAP_TEXT_SIZE, texts[3]);
+}
+
+static json_t *previous_to_json(const struct credentials *previous)
+{
+	return json_pack(PREVIOUS_FORMAT, "chap-user", previous->ours.user, "chap-secret",
+			 previous->ours.secret, "target-chap-user", previous->targets.user,
+			 "target-chap-secret", previous->targets.secret);
+}
+
+int record_from_json(json_t *document, json_t *secrets, struct record *record, struct fault *fault)
+{
+	const char *identifier = "", *path = "";
 	json_t *options, *disk = NULL;
 	json_error_t problem;
 	int persistent;
-	int error = check_version(document, fault);
 
-	if (error)
-		return error;
-	if (json_unpack_ex(document, &problem, 0, "{ss sb so s?s s?s s?o}", "boot_id", &written_in,
-			   "persistent", &persistent, "options", &options, "identifier",
-			   &identifier, "path", &path, "disk", &disk))
+	record->configured = record->pending = NULL;
+	if (json_unpack_ex(document, &problem, 0, "{sb so s?s s?s s?o}", "persistent", &persistent,
+			   "options", &options, "identifier", &identifier, "path", &path, "disk",
+			   &disk))
 		return fault_set(fault, FAULT_IO, "%s", problem.text);
-	if (strcmp(written_in, boot_id) != 0) {
-		fault_set(fault, FAULT_NOT_FOUND, "it is from before the last boot");
-		return -ESTALE;
-	}
-	*record = (struct record){ .persistent = persistent, .has_disk = disk != NULL };
-	error = options_from_json(options, secrets, &record->options, fault);
+	*record = (struct record){
+		.persistent = persistent,
+		.has_disk = disk != NULL,
+		.configured = with_secrets(document, secrets, "configured"),
+		.pending = with_secrets(document, secrets, "pending"),
+	};
+
+	int error = options_from_json(options, secrets, &record->options, fault);
+
 	if (error || !disk)
 		return error;
 	if (volume_name_check(identifier, fault) ||
 	    !text_copy(record->identifier, sizeof(record->identifier), identifier) ||
 	    !text_copy(record->path, sizeof(record->path), path))
 		return fault_set(fault, FAULT_IO, "its identifier or path is not valid");
-	return disk_from_json(disk, &record->info, fault);
+	record->volume.connection = connection_options_of(&record->options.volume.target);
+	record->volume.access = access_options_of(&record->options.volume);
+	previous_from_json(json_object_get(secrets, "previous"), &record->volume);
+	error = disk_from_json(disk, &record->volume.info, fault);
+	return error ? error
+		     : state_from_json(json_object_get(document, "state"), &record->volume, fault);
 }
 
-static const char *path_of(const struct record_store *store, const char *name, const char *suffix,
-			   char path[PATH_MAX])
+/* Secrets go in a file of their own, which a support bundle never reads. */
+static bool add_apart(json_t *document, json_t *secrets, const char *key, json_t *options)
 {
-	text_format(path, PATH_MAX, "%s/%s%s", store->directory, name, suffix);
-	return path;
-}
-
-/* A record counts only until the next boot, so it need not reach the disk. */
-static int write_document(const char *path, json_t *document, struct fault *fault)
-{
-	return json_file_write(path, 0600, document, JSON_FILE_UNSYNCED, fault);
-}
-
-/* Moves the secrets out of @options, into a file that a support bundle never reads. */
-static int save_secrets(const struct record_store *store, const char *name, json_t *options,
-			struct fault *fault)
-{
-	json_t *secrets = json_object();
+	json_t *shown = json_copy(options), *hidden = json_object();
 	const struct option_info *option;
-	char path[PATH_MAX];
+	int failed = 0;
 
 	for (size_t i = 0; (option = option_at(i)); i++) {
 		json_t *value = json_object_get(options, option->name);
 
 		if (!(option->traits & OPTION_SECRET) || !value)
 			continue;
-		if (json_object_set(secrets, option->name, value)) {
-			json_decref(secrets);
-			return fault_out_of_memory(fault);
-		}
-		json_object_del(options, option->name);
+		failed |= json_object_set(hidden, option->name, value);
+		json_object_del(shown, option->name);
 	}
-	path_of(store, name, SECRETS_SUFFIX, path);
-	if (json_object_size(secrets))
-		return write_document(
-			path, json_pack("{si so}", "version", RECORD_VERSION, "options", secrets),
-			fault);
+	if (json_object_size(hidden))
+		failed |= json_object_set(secrets, key, hidden);
+	json_decref(hidden);
+	return !json_object_set_new(document, key, shown) && !failed;
+}
+
+int record_save(struct record_store *store, const struct record *record, struct fault *fault)
+{
+	struct attach_options in_force;
+
+	assert(*record->options.name && record->options.has_lun);
+	record_options(record, &in_force);
+
+	json_t *options = attach_options_to_json(&in_force, OPTIONS_TO_SAVE);
+	json_t *document = json_pack("{sb}", "persistent", record->persistent);
+	json_t *secrets = json_object();
+	bool complete =
+		add_apart(document, secrets, "options", options) &&
+		(!record->configured ||
+		 add_apart(document, secrets, "configured", record->configured)) &&
+		(!record->pending || add_apart(document, secrets, "pending", record->pending));
+
+	explicit_bzero(&in_force, sizeof(in_force));
+	json_decref(options);
+	if (complete && record->has_disk && record->volume.has_previous_credentials)
+		complete = !json_object_set_new(
+			secrets, "previous",
+			previous_to_json(&record->volume.previous_credentials));
+	if (complete && record->has_disk)
+		complete = !json_object_update_new(
+			document,
+			json_pack("{ss ss so so}", "identifier", record->identifier, "path",
+				  record->path, "disk", disk_to_json(&record->volume.info), "state",
+				  state_to_json(&record->volume)));
+
+	int error = complete ? record_store_write(store, record->options.name, document,
+						  json_object_size(secrets) ? secrets : NULL, fault)
+			     : fault_out_of_memory(fault);
+
+	json_decref(document);
 	json_decref(secrets);
-	unlink(path);
-	return 0;
+	return error;
 }
 
-int record_save(const struct record_store *store, const struct record *record, struct fault *fault)
+void record_remove(struct record_store *store, const char *name)
 {
-	const char *name = record->options.name;
-	json_t *options = attach_options_to_json(&record->options, OPTIONS_TO_SAVE);
-	json_t *document =
-		json_pack("{si ss sb so}", "version", RECORD_VERSION, "boot_id", store->boot_id,
-			  "persistent", record->persistent, "options", options);
-	char path[PATH_MAX];
-	int error =
-		document ? save_secrets(store, name, options, fault) : fault_out_of_memory(fault);
+	struct fault fault;
 
-	if (!error && record->has_disk &&
-	    json_object_update_new(document,
-				   json_pack("{ss ss so}", "identifier", record->identifier, "path",
-					     record->path, "disk", disk_to_json(&record->info))))
-		error = fault_out_of_memory(fault);
-	if (error) {
-		json_decref(document);
-		return error;
-	}
-	return write_document(path_of(store, name, CONTROL_RECORD_SUFFIX, path), document, fault);
+	if (record_store_remove(store, name, &fault) < 0)
+		log_error(name, "the next daemon will find a record that is out of date: %s",
+			  fault.text);
 }
 
-void record_remove(const struct record_store *store, const char *name)
-{
-	char path[PATH_MAX];
-
-	if (unlink(path_of(store, name, CONTROL_RECORD_SUFFIX, path)) && errno != ENOENT)
-		log_error(name, "cannot remove %s, so a restart will attach it again: %s", path,
-			  strerror(errno));
-	unlink(path_of(store, name, SECRETS_SUFFIX, path));
-}
-
-int record_load(const struct record_store *store, const char *name, struct record *record,
+int record_load(struct record_store *store, const char *name, struct record *record,
 		struct fault *fault)
 {
-	json_t *document = NULL;
-	json_t *secrets = NULL;
-	char path[PATH_MAX];
-	int error = json_file_read(path_of(store, name, SECRETS_SUFFIX, path), RECORD_BYTES_MAX,
-				   &secrets, fault);
+	json_t *document, *secrets;
+	int error = record_store_read(store, name, &document, &secrets, fault);
 
-	if (!error || error == -ENOENT)
-		error = json_file_read(path_of(store, name, CONTROL_RECORD_SUFFIX, path),
-				       RECORD_BYTES_MAX, &document, fault);
+	record->configured = record->pending = NULL;
 	if (!error)
-		error = record_from_json(document, secrets, store->boot_id, record, fault);
+		error = record_from_json(document, secrets, record, fault);
 	if (!error && strcmp(record->options.name, name) != 0)
 		error = fault_set(fault, FAULT_IO, "it describes %s", record->options.name);
 	json_decref(document);
@@ -237,65 +327,29 @@ int record_load(const struct record_store *store, const char *name, struct recor
 	return error;
 }
 
-/* For a file that cannot say, such as one that a power cut left empty. */
-static bool predates_boot(const struct record_store *store, const char *name)
+void record_scan(struct record_store *store, record_handler *found, void *context)
 {
-	struct timespec uptime;
-	struct stat status;
-	char path[PATH_MAX];
-
-	return !clock_gettime(CLOCK_BOOTTIME, &uptime) &&
-	       !stat(path_of(store, name, CONTROL_RECORD_SUFFIX, path), &status) &&
-	       status.st_mtime < time(NULL) - uptime.tv_sec;
-}
-
-static int is_record_file(const struct dirent *file)
-{
-	return !fnmatch("*" CONTROL_RECORD_SUFFIX, file->d_name, FNM_PERIOD);
-}
-
-void record_store_scan(const struct record_store *store, record_handler *found, void *context)
-{
-	struct dirent **files = NULL;
 	struct record record;
 	struct fault fault;
-	int count = scandir(store->directory, &files, is_record_file, versionsort);
 
-	if (count < 0)
-		log_error(NULL, "cannot read %s: %s", store->directory, strerror(errno));
-	for (int i = 0; i < count; i++) {
-		char *name = files[i]->d_name;
+	record_store_settle(store);
 
-		name[strlen(name) - strlen(CONTROL_RECORD_SUFFIX)] = '\0';
+	json_t *names = record_store_names(store);
 
+	if (!names)
+		log_error(NULL, "cannot list the records in %s: %s",
+			  store->directories[RECORD_PRIMARY], strerror(ENOMEM));
+	for (size_t i = 0; i < json_array_size(names); i++) {
+		const char *name = json_string_value(json_array_get(names, i));
 		int error = record_load(store, name, &record, &fault);
-		bool is_stale = error == -ESTALE || (error && predates_boot(store, name));
 
-		if (is_stale)
+		if (error == -ESTALE)
 			record_remove(store, name);
-		if (is_stale || !error)
-			found(context, name, is_stale ? NULL : &record);
-		else
-			log_error(name, "cannot take it over from its file in %s: %s",
-				  store->directory, fault.text);
-		free(files[i]);
+		if (error == -ESTALE || !error)
+			found(context, name, error ? NULL : &record);
+		else if (error != -ENOENT)
+			log_error(name, "cannot take it over from its record: %s", fault.text);
+		record_release(&record);
 	}
-	free(files);
-	explicit_bzero(&record, sizeof(record));
-}
-
-int record_store_open(struct record_store *store, const char *parent, const char *name,
-		      struct fault *fault)
-{
-	size_t length;
-	char *text;
-	int error = file_read(BOOT_ID_FILE, RECORD_BOOT_ID_SIZE - 1, &text, &length, fault);
-
-	if (error)
-		return error;
-	text[strcspn(text, "\n")] = '\0';
-	text_copy(store->boot_id, sizeof(store->boot_id), text);
-	free(text);
-	text_format(store->directory, sizeof(store->directory), "%s/%s", parent, name);
-	return file_make_directory(store->directory, 0700, fault);
+	json_decref(names);
 }

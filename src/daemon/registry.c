@@ -1,13 +1,14 @@
 /* The daemon's volumes: finding them, and who may touch one when. */
 #include "registry.h"
 
+#include <assert.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "suspects.h"
-#include "threads.h"
+#include "base/threads.h"
+#include "crash_loop.h"
 
 static struct daemon_entry *entry_of(struct list *node)
 {
@@ -33,6 +34,7 @@ struct daemon_entry *registry_find(struct daemon *daemon, const char *name)
 
 void registry_want(struct daemon_entry *entry)
 {
+	assert(entry->owned && !entry->attachment && !entry->wanted);
 	entry->wanted = true;
 	list_append(&entry->daemon->waiting, &entry->waiting_node);
 }
@@ -42,6 +44,7 @@ struct daemon_entry *registry_add(struct daemon *daemon, const struct attach_opt
 	struct daemon_entry *entry = calloc(1, sizeof(*entry));
 	struct list *before = daemon->entries.previous;
 
+	assert(!registry_find(daemon, options->name));
 	if (!entry)
 		return NULL;
 	entry->daemon = daemon;
@@ -52,8 +55,7 @@ struct daemon_entry *registry_add(struct daemon *daemon, const struct attach_opt
 		free(entry);
 		return NULL;
 	}
-	entry->record.options.disk.preempt = false;
-	entry->configured_timeout_ms = options->disk.no_path_timeout_ms;
+	entry->record.options.volume.preempt = false;
 	pthread_mutex_init(&entry->saving, NULL);
 	while (before != &daemon->entries &&
 	       strverscmp(entry_name(entry_of(before)), options->name) > 0)
@@ -68,6 +70,25 @@ int registry_wait(struct daemon *daemon, uint64_t deadline_ns, struct fault *fau
 		return 0;
 	return fault_set(fault, FAULT_IN_USE,
 			 "another request is still working on this volume; try again");
+}
+
+void registry_options(struct daemon_entry *entry, struct attach_options *options)
+{
+	pthread_mutex_lock(&entry->daemon->lock);
+	record_options(&entry->record, options);
+	pthread_mutex_unlock(&entry->daemon->lock);
+}
+
+json_t *registry_options_json(struct daemon_entry *entry)
+{
+	struct attach_options options;
+
+	registry_options(entry, &options);
+
+	json_t *object = attach_options_to_json(&options, OPTIONS_TO_SAVE);
+
+	explicit_bzero(&options, sizeof(options));
+	return object;
 }
 
 static int not_found(const char *name, struct fault *fault)
@@ -98,6 +119,7 @@ void registry_disown(struct daemon_entry *entry)
 	struct daemon *daemon = entry->daemon;
 
 	pthread_mutex_lock(&daemon->lock);
+	assert(entry->owned);
 	entry->owned = false;
 	if (!entry->attachment)
 		daemon_wake(daemon);
@@ -111,6 +133,7 @@ struct attachment *registry_take_attachment(struct daemon_entry *entry)
 	struct attachment *attachment = entry->attachment;
 
 	pthread_mutex_lock(&daemon->lock);
+	assert(entry->owned);
 	entry->attachment = NULL;
 	entry->wanted = false;
 	list_remove(&entry->waiting_node);
@@ -125,15 +148,16 @@ void registry_remove(struct daemon_entry *entry)
 {
 	struct daemon *daemon = entry->daemon;
 
+	assert(!entry->attachment);
 	registry_take_attachment(entry);
-	suspects_forget(entry_name(entry));
+	crash_loop_forget(entry_name(entry));
 	pthread_mutex_lock(&daemon->lock);
 	list_remove(&entry->node);
 	tdelete(entry_name(entry), &daemon->names, compare_names);
 	pthread_cond_broadcast(&daemon->changed);
 	pthread_mutex_unlock(&daemon->lock);
 	pthread_mutex_destroy(&entry->saving);
-	explicit_bzero(entry, sizeof(*entry));
+	record_release(&entry->record);
 	free(entry);
 }
 
@@ -162,6 +186,7 @@ int registry_pin(struct daemon *daemon, const char *name, struct daemon_entry **
 
 static void unpin_locked(struct daemon_entry *entry)
 {
+	assert(entry->pins > 0);
 	if (--entry->pins == 0 && !entry->attachment)
 		pthread_cond_broadcast(&entry->daemon->changed);
 }
@@ -177,63 +202,72 @@ void registry_unpin(struct daemon_entry *entry)
 
 static void describe_waiting(const struct daemon_entry *entry, struct volume_status *status)
 {
-	const struct disk_options *disk = &entry->record.options.disk;
+	const struct volume_options *volume = &entry->record.options.volume;
 
 	status->state = VOLUME_WAITING;
-	status->info.read_only = disk->read_only;
+	status->info.read_only = volume->read_only;
+	status->strict_fencing = volume->strict_fencing;
 	status->last_error = entry->last_error;
-	status->path_count = disk->target.portal_count;
+	status->path_count = volume->target.portal_count;
 	for (unsigned int i = 0; i < status->path_count; i++) {
-		status->paths[i].portal = disk->target.portals[i];
+		status->paths[i].portal = volume->target.portals[i];
 		status->paths[i].state = entry->failures ? PATH_DOWN : PATH_CONNECTING;
 	}
 }
 
-static void describe(const struct daemon_entry *entry, struct snapshot *snapshot)
+static void describe(const struct daemon_entry *entry, struct overview *overview)
 {
 	const struct attach_options *options = &entry->record.options;
 
-	*snapshot = (struct snapshot){
+	*overview = (struct overview){
 		.frontend = options->frontend,
 		.persistent = entry->record.persistent,
-		.no_path_timeout_ms = options->disk.no_path_timeout_ms,
+		.has_previous_credentials =
+			entry->record.has_disk && entry->record.volume.has_previous_credentials,
+		.pending = json_incref(entry->record.pending),
+		.pending_reason = entry->pending_reason,
 	};
-	text_copy(snapshot->name, sizeof(snapshot->name), options->name);
-	text_copy(snapshot->initiator_name, sizeof(snapshot->initiator_name),
-		  options->disk.target.iscsi.initiator_name);
-	attach_options_url(options, snapshot->url);
+	record_options(&entry->record, &overview->options);
+	text_copy(overview->name, sizeof(overview->name), options->name);
+	attach_options_url(options, overview->url);
 	if (!entry->attachment) {
-		describe_waiting(entry, &snapshot->status);
+		describe_waiting(entry, &overview->status);
 		return;
 	}
 
 	const char *link = attachment_link(entry->attachment);
 
-	text_copy(snapshot->path, sizeof(snapshot->path), attachment_path(entry->attachment));
-	text_copy(snapshot->link, sizeof(snapshot->link), link ? link : "");
+	text_copy(overview->path, sizeof(overview->path), attachment_path(entry->attachment));
+	text_copy(overview->link, sizeof(overview->link), link ? link : "");
 }
 
 /* Called and returns with the daemon's lock held, and the entry still in the list. */
-static void visit_entry(struct daemon_entry *entry, snapshot_visitor *visit, void *context)
+static void visit_entry(struct daemon_entry *entry, overview_visitor *visit, void *context)
 {
 	struct attachment *attachment = entry->attachment;
-	struct snapshot snapshot;
+	struct overview overview;
 
 	if (!is_listed(entry))
 		return;
-	describe(entry, &snapshot);
+	describe(entry, &overview);
 	entry->pins++;
 	pthread_mutex_unlock(&entry->daemon->lock);
 	if (attachment) {
-		disk_get_status(attachment_disk(attachment), &snapshot.status);
-		disk_get_stats(attachment_disk(attachment), &snapshot.stats);
+		volume_get_status(attachment_volume(attachment), &overview.status);
+		volume_get_stats(attachment_volume(attachment), &overview.stats);
+		attachment_snapshot_status(attachment, &overview.snapshot);
+		overview.stuck_bytes = attachment_stuck_size(attachment);
+		if (attachment_check_path(attachment, &overview.status.last_error))
+			overview.status.state = VOLUME_FAILED;
 	}
-	visit(context, &snapshot);
+	visit(context, &overview);
+	json_decref(overview.pending);
+	explicit_bzero(&overview.options, sizeof(overview.options));
 	pthread_mutex_lock(&entry->daemon->lock);
 	unpin_locked(entry);
 }
 
-void registry_visit(struct daemon *daemon, const char *name, snapshot_visitor *visit, void *context)
+void registry_visit(struct daemon *daemon, const char *name, overview_visitor *visit, void *context)
 {
 	pthread_mutex_lock(&daemon->lock);
 

@@ -1,6 +1,7 @@
 /* The daemon's volumes: finding them, and who may touch one when. */
 #pragma once
 
+#include "attachment/snapshot.h"
 #include "daemon.h"
 
 /*
@@ -22,8 +23,7 @@ struct daemon_entry {
 	unsigned int failures;
 	uint64_t next_attempt_ns;
 	struct fault last_error;
-	/* The last value seen in the files, so that a reload keeps one that `set` gave. */
-	uint64_t configured_timeout_ms;
+	struct fault pending_reason;
 };
 
 static inline const char *entry_name(const struct daemon_entry *entry)
@@ -40,6 +40,10 @@ struct daemon_entry *registry_add(struct daemon *daemon, const struct attach_opt
 void registry_want(struct daemon_entry *entry);
 /* Waits for any entry to change hands. Fails once @deadline_ns has passed. */
 int registry_wait(struct daemon *daemon, uint64_t deadline_ns, struct fault *fault);
+
+/* The options in force. Takes the daemon's lock. Wipe the result. */
+void registry_options(struct daemon_entry *entry, struct attach_options *options);
+json_t *registry_options_json(struct daemon_entry *entry);
 
 /* How long a request waits for another that owns its volume. Longer than any step. */
 #define REGISTRY_WAIT_MS 120000
@@ -59,23 +63,33 @@ int registry_pin(struct daemon *daemon, const char *name, struct daemon_entry **
 void registry_unpin(struct daemon_entry *entry);
 
 /* All that is reported about a volume, at one moment. */
-struct snapshot {
+struct overview {
 	char name[VOLUME_NAME_SIZE];
 	char url[URL_TEXT_SIZE];
-	char initiator_name[ISCSI_NAME_SIZE];
 	char path[PATH_MAX]; /* these two may be empty */
 	char link[2 * VOLUME_NAME_SIZE];
 	enum frontend_kind frontend;
 	bool persistent;
-	uint64_t no_path_timeout_ms;
+	bool has_previous_credentials;
+	uint64_t stuck_bytes; /* see attachment_stuck_size() */
+	struct attach_options options;
+	json_t *pending; /* may be NULL */
+	struct fault pending_reason;
 	struct volume_status status;
 	struct volume_stats stats;
+	struct snapshot_status snapshot;
 };
 
-typedef void snapshot_visitor(void *context, const struct snapshot *snapshot);
+/* What its users see. */
+static inline uint64_t overview_size_bytes(const struct overview *overview)
+{
+	return overview->stuck_bytes ? overview->stuck_bytes : overview->status.info.size_bytes;
+}
+
+typedef void overview_visitor(void *context, const struct overview *overview);
 
 /* Visits the volume called @name, or each for NULL. */
-void registry_visit(struct daemon *daemon, const char *name, snapshot_visitor *visit,
+void registry_visit(struct daemon *daemon, const char *name, overview_visitor *visit,
 		    void *context);
 
 /* An array of the names of all volumes. NULL if memory ran out. */

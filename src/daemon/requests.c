@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/threads.h"
 #include "commands.h"
 #include "control/channel.h"
-#include "threads.h"
 
 #define REQUEST_BYTES_MAX (64 * KIB)
 #define REQUEST_TIMEOUT_MS 5000

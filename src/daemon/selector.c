@@ -42,6 +42,15 @@ static int collect(struct daemon *daemon, const struct selector *selector, json_
 	return error;
 }
 
+/* Such as a and b, or db1 and db2. Whoever detaches one twice does not mean the other. */
+static bool is_sibling(const char *typed, const char *name)
+{
+	while (*typed && *typed == *name)
+		typed++, name++;
+	return (strlen(typed) == 1 && strlen(name) == 1) ||
+	       (!typed[strspn(typed, "0123456789-")] && !name[strspn(name, "0123456789-")]);
+}
+
 static int not_found(struct daemon *daemon, const char *shown, struct fault *fault)
 {
 	struct suggestion suggestion = { .typed = shown };
@@ -53,7 +62,8 @@ static int not_found(struct daemon *daemon, const char *shown, struct fault *fau
 		suggestion_consider(&suggestion, json_string_value(name));
 
 	int error =
-		suggestion_is_likely(&suggestion)
+		suggestion.nearest && suggestion_is_likely(&suggestion) &&
+				!is_sibling(shown, suggestion.nearest)
 			? fault_set(fault, FAULT_NOT_FOUND, "%s is not attached; did you mean %s?",
 				    shown, suggestion.nearest)
 			: fault_set(fault, FAULT_NOT_FOUND,

@@ -10,22 +10,23 @@
 #include <unistd.h>
 
 #include "attempts.h"
+#include "base/build.h"
 #include "base/bytes.h"
+#include "base/file.h"
+#include "base/process.h"
 #include "base/text.h"
-#include "control/channel.h"
-#include "daemon/process.h"
+#include "base/threads.h"
 #include "metrics_listener.h"
-#include "persistence.h"
+#include "reload.h"
 #include "requests.h"
 #include "settings.h"
 #include "stopping.h"
-#include "supervisor.h"
-#include "threads.h"
 
 #define ACCEPT_PAUSE_MS 100
 /* A daemon that a command started leaves once it has had nothing to do for this long. */
 #define UNUSED_MS 60000
 #define LOG_CHECK_MS 600000
+#define SETTLE_MS 2000
 #define LOG_DRAIN_SECONDS 1
 
 struct server {
@@ -34,6 +35,7 @@ struct server {
 	int signal_fd;
 	uint64_t accept_from_ns;
 	uint64_t leave_ns;
+	uint64_t settle_ns;
 };
 
 static enum log_style choose_log_style(const struct instance *instance, enum log_format format)
@@ -71,7 +73,7 @@ static int open_resources(struct server *server, const struct daemon_settings *s
 	struct daemon *daemon = &server->daemon;
 	sigset_t signals;
 
-	supervisor_signals(&signals);
+	instance_signals(&signals);
 	server->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 	daemon->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	daemon->events = events_new();
@@ -80,14 +82,17 @@ static int open_resources(struct server *server, const struct daemon_settings *s
 		return fault_set(fault, FAULT_HOST,
 				 "out of memory, threads or descriptors; raise the limits");
 
-	int error = record_store_open(&daemon->records, directories->state,
-				      CONTROL_RECORDS_DIRECTORY, fault);
+	int error = record_store_open(&daemon->records, directories, RECORDS_ATTACHED, fault);
 
 	if (!error)
-		error = record_store_open(&daemon->detached, directories->runtime, "detached",
-					  fault);
+		error = record_store_open(&daemon->detached, directories, RECORDS_DETACHED, fault);
+	if (!error && file_make_directory(daemon->records.directories[RECORD_PRIMARY], 0700, fault))
+		log_warning(NULL, "%s", fault->text);
 	if (!error)
-		error = engine_new(directories->state, &daemon->engine, fault);
+		error = engine_new(&(struct engine_config){ directories->state,
+							    directories->runtime, .is_daemon = true,
+							    .boot_id = daemon->records.boot_id },
+				   &daemon->engine, fault);
 	/* Devices may be waiting, so a full disk here does not stop the daemon. */
 	if (!error && instance_write_pid(server->instance, fault))
 		log_error(NULL, "%s", fault->text);
@@ -98,8 +103,8 @@ static int open_resources(struct server *server, const struct daemon_settings *s
 static void log_start(int last_crash)
 {
 	if (WIFSIGNALED(last_crash))
-		log_error(NULL, "the previous process was ended by SIG%s",
-			  sigabbrev_np(WTERMSIG(last_crash)));
+		log_error(NULL, "the previous process was ended by %s",
+			  process_signal_name(WTERMSIG(last_crash)));
 	else if (last_crash)
 		log_error(NULL, "the previous process exited with status %d",
 			  WEXITSTATUS(last_crash));
@@ -130,7 +135,7 @@ static int start(struct server *server, struct fault *fault)
 		log_start(server->instance->last_crash);
 		attempts_take_over(daemon);
 		if (configured)
-			persistence_start(daemon, configuration);
+			reload_at_start(daemon, configuration);
 		if (!configured || settings_apply(daemon, settings, &problem))
 			log_error(NULL, "%s; mend that, then run `iser-attach reload`",
 				  problem.text);
@@ -164,8 +169,8 @@ static bool is_unused(struct daemon *daemon)
 	return unused;
 }
 
-/* Returns when to look again. */
-static uint64_t keep_house(struct server *server)
+/* Rotates the log, and stops a daemon that is unused. Returns when to look again, like the next. */
+static uint64_t check_in_background(struct server *server)
 {
 	if (!server->instance->background)
 		return SCHEDULER_NEVER;
@@ -182,15 +187,29 @@ static uint64_t keep_house(struct server *server)
 	return MIN(server->leave_ns, check_ns);
 }
 
+static uint64_t settle_records(struct server *server)
+{
+	struct record_store *records = &server->daemon.records;
+
+	if (!records->uses_fallback)
+		return SCHEDULER_NEVER;
+	if (server->settle_ns <= monotonic_ns()) {
+		record_store_settle(records);
+		server->settle_ns = deadline_in(SETTLE_MS);
+	}
+	return server->settle_ns;
+}
+
 static void serve_one_turn(struct server *server)
 {
 	struct daemon *daemon = &server->daemon;
 	uint64_t attempt_ns = attempts_start_due(daemon);
-	uint64_t house_ns = keep_house(server);
+	uint64_t background_ns = check_in_background(server);
+	uint64_t settle_ns = settle_records(server);
 	uint64_t now_ns = monotonic_ns();
 	bool paused = now_ns < server->accept_from_ns;
-	uint64_t wake_ns =
-		MIN(MIN(attempt_ns, house_ns), paused ? server->accept_from_ns : SCHEDULER_NEVER);
+	uint64_t wake_ns = MIN(MIN(attempt_ns, background_ns),
+			       MIN(settle_ns, paused ? server->accept_from_ns : SCHEDULER_NEVER));
 	struct pollfd watches[] = {
 		{ server->signal_fd, POLLIN, 0 },
 		{ daemon->wake_fd, POLLIN, 0 },

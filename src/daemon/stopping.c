@@ -3,9 +3,9 @@
 
 #include <unistd.h>
 
+#include "base/threads.h"
 #include "entry.h"
 #include "persistence.h"
-#include "threads.h"
 
 /* I/O goes on while requests finish. */
 #define REQUESTS_WAIT_MS 3000
@@ -29,30 +29,67 @@ static void close_idle(struct daemon_entry *entry)
 	struct fault fault;
 
 	entry_close(entry);
-	if (entry->daemon->stopping == DAEMON_TERMINATE && !entry->record.persistent &&
-	    entry_save(entry, &fault))
-		log_warning(entry_name(entry), "the next daemon will not attach it: %s",
+	if (entry->daemon->stopping != DAEMON_TERMINATE ||
+	    (entry->record.persistent && entry->record.options.startup == STARTUP_AUTOMATIC))
+		record_remove(&entry->daemon->records, entry_name(entry));
+	else if (entry_save(entry, &fault))
+		log_warning(entry_name(entry),
+			    "the next daemon will find a record that is out of date: %s",
 			    fault.text);
 }
 
-static bool is_in_use(struct daemon_entry *entry)
+static void leave_for_next_daemon(struct daemon_entry *entry, struct fault *reason)
+{
+	log_warning(entry_name(entry), "left for the next daemon: %s", reason->text);
+	if (volume_write_back(attachment_volume(entry->attachment), LAST_FLUSH_MS, reason))
+		log_warning(entry_name(entry), "cannot flush: %s", reason->text);
+}
+
+/* A fresh attach would know nothing of these. */
+static int check_for_trouble(struct volume *volume, struct fault *fault)
+{
+	struct volume_takeover takeover;
+	struct volume_status status;
+	bool is_refused = false;
+
+	volume_get_takeover(volume, &takeover);
+	volume_get_status(volume, &status);
+	for (unsigned int i = 0; i < status.path_count; i++)
+		is_refused |= status.paths[i].state == PATH_REFUSED;
+	if (volume_options(volume)->is_orchestrated)
+		return fault_set(fault, FAULT_IO, "a cluster may have handed its device out");
+	if (takeover.is_evicted)
+		return fault_set(fault, FAULT_IO, "it has been evicted");
+	if (takeover.has_lost_write)
+		return fault_set(fault, FAULT_IO, "no flush has told of its lost write yet");
+	return is_refused ? fault_set(fault, FAULT_IO, "a path leads to another disk, or to none")
+			  : 0;
+}
+
+static bool must_stay(struct daemon_entry *entry)
 {
 	struct fault fault;
 
 	if (!entry->attachment)
 		return entry->record.has_disk;
+	/* Attaching it afresh needs a record written, and taking it over does not. */
+	if (entry->daemon->stopping == DAEMON_TERMINATE &&
+	    (entry_save(entry, &fault) ||
+	     check_for_trouble(attachment_volume(entry->attachment), &fault))) {
+		leave_for_next_daemon(entry, &fault);
+		return true;
+	}
 
 	int error = attachment_quiesce(entry->attachment, ATTACHMENT_HURRIED, &fault);
 
 	if (!error)
 		return false;
 	if (error == ATTACHMENT_NOT_FLUSHED) {
-		log_warning(entry_name(entry), "detaching, although it %s", fault.text);
+		log_warning(entry_name(entry), "detaching; recent writes may be lost (%s)",
+			    fault.text);
 		return false;
 	}
-	log_warning(entry_name(entry), "left for the next daemon: %s", fault.text);
-	if (disk_flush(attachment_disk(entry->attachment), LAST_FLUSH_MS, &fault))
-		log_warning(entry_name(entry), "cannot flush: %s", fault.text);
+	leave_for_next_daemon(entry, &fault);
 	return true;
 }
 
@@ -78,7 +115,7 @@ static void release_one(void *context, size_t index)
 
 	if (!entry)
 		return;
-	if (sweep->daemon->stopping != DAEMON_RESTART && !is_in_use(entry))
+	if (sweep->daemon->stopping != DAEMON_RESTART && !must_stay(entry))
 		close_idle(entry);
 	else if (entry->attachment && !attachment_hand_over(registry_take_attachment(entry)))
 		return;
@@ -90,7 +127,7 @@ static void *run_sweep(void *argument)
 	struct sweep *sweep = argument;
 	struct daemon *daemon = sweep->daemon;
 
-	side_by_side(json_array_size(sweep->names), release_one, sweep);
+	run_in_parallel(json_array_size(sweep->names), release_one, sweep);
 	pthread_mutex_lock(&daemon->lock);
 	json_decref(sweep->names);
 	sweep->finished = true;
@@ -117,10 +154,10 @@ static bool sweep_within(struct sweep *sweep, struct daemon *daemon, json_t *nam
 	return finished;
 }
 
-static void name_if_pathless(void *names, const struct snapshot *snapshot)
+static void name_if_pathless(void *names, const struct overview *overview)
 {
-	if (snapshot->status.state == VOLUME_WAITING)
-		json_array_append_new(names, json_string(snapshot->name));
+	if (overview->status.state == VOLUME_WAITING)
+		json_array_append_new(names, json_string(overview->name));
 }
 
 /* Volumes with no path are slow to let go and paused anyway, so they go before the others. */
@@ -140,7 +177,7 @@ static void await_requests(struct daemon *daemon)
 {
 	uint64_t deadline_ns = deadline_in(REQUESTS_WAIT_MS);
 
-	while (daemon->requests > daemon->followers && monotonic_ns() < deadline_ns)
+	while (daemon->requests > daemon->idle_requests && monotonic_ns() < deadline_ns)
 		usleep(REQUESTS_POLL_US);
 }
 
@@ -189,9 +226,12 @@ bool stopping_release_volumes(struct daemon *daemon)
 		finished = hand_all_over(daemon);
 	} else {
 		if (daemon->stopping != DAEMON_UNUSED)
-			persistence_clear_notes(daemon);
+			persistence_forget_detached(daemon);
 		finished = sweep_within(&all, daemon, registry_names(daemon), FULL_STOP_WAIT_MS);
 	}
+	/* The runtime directory may not outlast the daemon. */
+	if (daemon->records.uses_fallback)
+		record_store_settle(&daemon->records);
 	pthread_mutex_lock(&daemon->lock);
 	finished &= list_is_empty(&daemon->entries) && !daemon->requests;
 	pthread_mutex_unlock(&daemon->lock);

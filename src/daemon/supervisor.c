@@ -5,8 +5,6 @@
 #include "supervisor.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -14,10 +12,11 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/loop.h"
+#include "base/threads.h"
 #include "control/channel.h"
+#include "crash_loop.h"
 #include "server.h"
-#include "suspects.h"
-#include "threads.h"
 
 /* Unlike the program's, so that killing the daemon by name spares its supervisor. */
 #define SUPERVISOR_NAME "iser-supervisor"
@@ -29,8 +28,6 @@
 #define CRASHES_IN_A_ROW_MAX 8U
 #define REFUSALS_MAX 1024
 #define STOP_WAIT_MS 19000
-#define CHECK_WAIT_MS 10000
-#define CHECK_POLL_US 2000
 
 struct supervisor {
 	struct instance *instance;
@@ -39,16 +36,6 @@ struct supervisor {
 	unsigned int backoff_ms;
 	unsigned int crashes; /* in a row, each soon after its start */
 };
-
-void supervisor_signals(sigset_t *signals)
-{
-	sigemptyset(signals);
-	sigaddset(signals, SIGTERM);
-	sigaddset(signals, SIGINT);
-	sigaddset(signals, SIGHUP);
-	sigaddset(signals, SIGPWR);
-	sigaddset(signals, SIGCHLD);
-}
 
 /* The next signal, or 0 once @deadline_ns has passed. */
 static int take_signal(struct supervisor *supervisor, uint64_t deadline_ns)
@@ -163,12 +150,12 @@ static int supervise(struct supervisor *supervisor)
 		instance_keep_log(instance);
 		if (exited_with(status, SERVER_EXIT_RESTART)) {
 			instance->last_crash = 0;
-			suspects_review(false);
+			crash_loop_count(false);
 			instance_execute(instance);
 			continue;
 		}
 		instance->last_crash = status;
-		suspects_review(is_crash(status));
+		crash_loop_count(is_crash(status));
 		back_off(supervisor, status, started_ns);
 	}
 	return 0;
@@ -178,45 +165,12 @@ int supervisor_run(struct instance *instance)
 {
 	struct supervisor supervisor = { .instance = instance };
 
-	supervisor_signals(&supervisor.signals);
+	instance_signals(&supervisor.signals);
 	prctl(PR_SET_NAME, SUPERVISOR_NAME);
-	suspects_init();
+	crash_loop_init();
 
 	int code = supervise(&supervisor);
 
 	instance_release(instance);
 	return code;
-}
-
-static bool ends_well(pid_t child)
-{
-	uint64_t deadline_ns = deadline_in(CHECK_WAIT_MS);
-	int status = -1;
-
-	while (!waitpid(child, &status, WNOHANG)) {
-		if (monotonic_ns() > deadline_ns)
-			kill(child, SIGKILL);
-		usleep(CHECK_POLL_US);
-	}
-	return !status;
-}
-
-int supervisor_check_program(const char *program, struct fault *fault)
-{
-	const char *arguments[] = { program, "--version", NULL };
-	posix_spawn_file_actions_t actions;
-	pid_t child;
-
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-
-	int error = posix_spawn(&child, program, &actions, NULL, (char *const *)arguments, environ);
-
-	posix_spawn_file_actions_destroy(&actions);
-	if (error)
-		return fault_set(fault, FAULT_HOST, "cannot run %s: %s", program, strerror(error));
-	if (!ends_well(child))
-		return fault_set(fault, FAULT_HOST, "`%s --version` fails; install it again",
-				 program);
-	return 0;
 }

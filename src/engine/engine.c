@@ -1,15 +1,23 @@
-/* The engine's workers, and discovery sessions on them. */
-#include <sched.h>
+/* What an engine's volumes share, and discovery sessions. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "engine_private.h"
 
 #define DISCOVERY_TIMEOUT_MS 6000
 /* A portal that has TCP answers at once, and the first attempt may have used most of the time. */
 #define TCP_FALLBACK_TIMEOUT_MS 3000
+
+struct shared_activity {
+	struct disk_activity activity;
+	char key[DIGEST_TEXT_SIZE];
+	unsigned int volumes;
+	struct list node;
+};
 
 struct discovery_call {
 	struct engine_dialer dialer;
@@ -19,39 +27,32 @@ struct discovery_call {
 	struct fault fault;
 };
 
-static int start_worker(const char *name, struct worker **worker, struct fault *fault)
+static bool copy_directory(const char **copy, const char *directory)
 {
-	int error = worker_new(name, worker);
-
-	if (error)
-		return fault_set(fault, FAULT_HOST,
-				 "cannot start a thread: %s; raise this process's limits",
-				 strerror(-error));
-	return 0;
+	*copy = directory ? strdup(directory) : NULL;
+	return *copy || !directory;
 }
 
-int engine_new(const char *state_directory, struct engine **result, struct fault *fault)
+int engine_new(const struct engine_config *config, struct engine **result, struct fault *fault)
 {
 	struct engine *engine = calloc(1, sizeof(*engine));
-	cpu_set_t cpus;
-	int error = 0;
 
 	if (!engine)
 		return fault_out_of_memory(fault);
 	pthread_mutex_init(&engine->lock, NULL);
-	pthread_mutex_init(&engine->records_lock, NULL);
+	pthread_mutex_init(&engine->sessions_lock, NULL);
 	list_init(&engine->targets);
-	list_init(&engine->disks);
-	engine->worker_limit = sched_getaffinity(0, sizeof(cpus), &cpus)
-				       ? QUEUES_MAX
-				       : (unsigned int)MIN(CPU_COUNT(&cpus), QUEUES_MAX);
-	engine->state_directory = state_directory ? strdup(state_directory) : NULL;
-	if (state_directory && !engine->state_directory)
+	list_init(&engine->activities);
+	if (config)
+		engine->config = *config;
+	engine->config.state_directory = engine->config.runtime_directory = NULL;
+
+	int error = workers_init(engine, fault);
+
+	if (!error && config &&
+	    (!copy_directory(&engine->config.state_directory, config->state_directory) ||
+	     !copy_directory(&engine->config.runtime_directory, config->runtime_directory)))
 		error = fault_out_of_memory(fault);
-	if (!error)
-		error = start_worker("routes", &engine->address_resolver, fault);
-	if (!error)
-		error = start_worker("names", &engine->name_resolver, fault);
 	if (error) {
 		engine_free(engine);
 		return error;
@@ -60,49 +61,52 @@ int engine_new(const char *state_directory, struct engine **result, struct fault
 	return 0;
 }
 
-static void free_providers(void *argument)
-{
-	struct engine_worker *worker = argument;
-
-	if (worker->verbs)
-		worker->verbs->ops->free(worker->verbs);
-	if (worker->soft)
-		worker->soft->ops->free(worker->soft);
-}
-
 void engine_free(struct engine *engine)
 {
 	if (!engine)
 		return;
-	/* These first: their last answers go to the workers, which free them. */
-	worker_free(engine->address_resolver);
-	worker_free(engine->name_resolver);
-	for (unsigned int i = 0; i < QUEUES_MAX; i++) {
-		if (!engine->workers[i].worker)
-			continue;
-		worker_call(engine->workers[i].worker, free_providers, &engine->workers[i]);
-		worker_free(engine->workers[i].worker);
-	}
+	assert(list_is_empty(&engine->targets) && list_is_empty(&engine->activities));
+	workers_fini(engine);
 	pthread_mutex_destroy(&engine->lock);
-	pthread_mutex_destroy(&engine->records_lock);
-	free(engine->state_directory);
+	pthread_mutex_destroy(&engine->sessions_lock);
+	free((char *)engine->config.state_directory);
+	free((char *)engine->config.runtime_directory);
 	free(engine);
 }
 
-int engine_get_worker(struct engine *engine, unsigned int number, struct engine_worker **result,
-		      struct fault *fault)
+const struct engine_config *engine_config(const struct engine *engine)
 {
-	struct engine_worker *worker = &engine->workers[number % engine->worker_limit];
-	char name[16];
+	return &engine->config;
+}
 
-	text_format(name, sizeof(name), "worker-%u", number % engine->worker_limit);
+struct disk_activity *engine_activity_get(struct engine *engine, const char *key)
+{
+	struct shared_activity *found = NULL;
+
 	pthread_mutex_lock(&engine->lock);
-
-	int error = worker->worker ? 0 : start_worker(name, &worker->worker, fault);
-
+	list_for_each(node, &engine->activities)
+		if (!strcmp(container_of(node, struct shared_activity, node)->key, key))
+			found = container_of(node, struct shared_activity, node);
+	if (!found && (found = calloc(1, sizeof(*found)))) {
+		text_copy(found->key, sizeof(found->key), key);
+		list_append(&engine->activities, &found->node);
+	}
+	if (found)
+		found->volumes++;
 	pthread_mutex_unlock(&engine->lock);
-	*result = worker;
-	return error;
+	return found ? &found->activity : NULL;
+}
+
+void engine_activity_put(struct engine *engine, struct disk_activity *activity)
+{
+	struct shared_activity *shared = container_of(activity, struct shared_activity, activity);
+
+	pthread_mutex_lock(&engine->lock);
+	if (--shared->volumes == 0) {
+		list_remove(&shared->node);
+		free(shared);
+	}
+	pthread_mutex_unlock(&engine->lock);
 }
 
 static void on_discovered(void *context, struct discovery_result result, const struct fault *fault)
@@ -124,9 +128,14 @@ static void start_discovery(struct worker_job *job, void *argument)
 		worker_job_finish(job);
 }
 
-static void end_discovery(void *dialer)
+static void finish_job(void *job)
 {
-	engine_dialer_fini(dialer);
+	worker_job_finish(job);
+}
+
+static void end_discovery(struct worker_job *job, void *dialer)
+{
+	engine_dialer_fini(dialer, finish_job, job);
 }
 
 int engine_discover_at(struct engine *engine, const struct target_options *options,
@@ -137,12 +146,13 @@ int engine_discover_at(struct engine *engine, const struct target_options *optio
 	struct discovery_call call = { 0 };
 	struct engine_worker *home;
 	char text[PORTAL_TEXT_SIZE];
-	int error = engine_get_worker(engine, 0, &home, fault);
+	int error = workers_get(engine, &engine->anywhere, 0, 0, &home, fault);
 
 	if (error)
 		return error;
 	*settings.target_name = '\0';
 	engine_dialer_init(&call.dialer, engine, home, options);
+	call.dialer.patience_ms = options->ping_interval_ms ? options->ping_timeout_ms : 0;
 	call.config = (struct connection_config){
 		.scheduler = loop_scheduler(worker_loop(home->worker)),
 		.dialer = &call.dialer.dialer,
@@ -152,10 +162,10 @@ int engine_discover_at(struct engine *engine, const struct target_options *optio
 		.login_timeout_ms = timeout_ms,
 		.command_timeout_ms = timeout_ms,
 	};
-	arc4random_buf(call.config.isid, sizeof(call.config.isid));
+	random_fill(call.config.isid, sizeof(call.config.isid));
 	call.config.isid[0] = ISID_RANDOM_FORMAT;
 	worker_await(home->worker, start_discovery, &call);
-	worker_call(home->worker, end_discovery, &call.dialer);
+	worker_await(home->worker, end_discovery, &call.dialer);
 	explicit_bzero(&settings, sizeof(settings));
 	if (call.fault.kind) {
 		fault_copy(fault, &call.fault);
@@ -181,7 +191,14 @@ int engine_discover(struct engine *engine, const struct target_options *options,
 	over_tcp.iscsi.transport = TRANSPORT_TCP;
 	if (!engine_discover_at(engine, &over_tcp, &options->portals[0], TCP_FALLBACK_TIMEOUT_MS,
 				result, &tcp_fault)) {
-		log_warning(NULL, "discovery worked only over TCP; over iSER: %s", fault->text);
+		char portal[PORTAL_TEXT_SIZE];
+
+		/* A login to its targets will give the cause in full. */
+		log_warning(
+			NULL,
+			"discovery worked only over TCP; if the portal has no iSER, use iscsi://%s",
+			portal_format(&options->portals[0], portal));
+		log_debug(NULL, "discovery over iSER: %s", fault->text);
 		error = 0;
 	}
 	explicit_bzero(&over_tcp, sizeof(over_tcp));

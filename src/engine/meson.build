@@ -1,11 +1,13 @@
 sources += files(
-  'defaults.c',
   'dialer.c',
-  'disk.c',
-  'disk_calls.c',
   'engine.c',
+  'keyring.c',
+  'lookup.c',
   'memory.c',
   'paths.c',
-  'records.c',
+  'residency.c',
+  'saved_sessions.c',
+  'slots.c',
   'targets.c',
+  'workers.c',
 )

@@ -11,6 +11,7 @@
 
 #include "base/file.h"
 #include "base/list.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "input/lines.h"
 #include "input/name.h"
@@ -56,7 +57,7 @@ static int write_new_name(const char *path, struct fault *fault)
 	char digits[2 * sizeof(random) + 1];
 	char text[ISCSI_NAME_SIZE];
 
-	arc4random_buf(random, sizeof(random));
+	random_fill(random, sizeof(random));
 	text_from_hex_bytes(digits, random, sizeof(random));
 	text_format(text, sizeof(text), "InitiatorName=" GENERATED_PREFIX "%s\n", digits);
 	return file_replace(path, 0644, text, strlen(text), fault);

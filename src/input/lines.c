@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/text.h"
 
 #define BOM "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
@@ -14,7 +15,7 @@ static void copy_lines(char *to, const char *from)
 {
 	char last = '\n';
 
-	if (strncmp(from, BOM, strlen(BOM)) == 0)
+	if (text_starts_with(from, BOM))
 		from += strlen(BOM);
 	for (; *from; from++) {
 		if (from[0] == '\r' && from[1] == '\n')
@@ -51,7 +52,7 @@ int lines_read(const char *path, size_t limit_bytes, char **text, struct fault *
 
 size_t blank_length(const char *text)
 {
-	if (strncmp(text, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0)
+	if (text_starts_with(text, NO_BREAK_SPACE))
 		return strlen(NO_BREAK_SPACE);
 	return isspace((unsigned char)*text) ? 1 : 0;
 }

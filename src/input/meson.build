@@ -7,4 +7,5 @@ sources += files(
   'quantity.c',
   'secret.c',
   'url.c',
+  'url_text.c',
 )

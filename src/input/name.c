@@ -33,9 +33,10 @@ int volume_name_check(const char *name, struct fault *fault)
 	return 0;
 }
 
-void volume_name_default(const char *target_name, uint16_t lun, char name[VOLUME_NAME_SIZE])
+void volume_name_default(const char *target_name, uint32_t lun, char name[VOLUME_NAME_SIZE])
 {
-	const size_t room = VOLUME_NAME_SIZE - sizeof("-65535");
+	const size_t room =
+		VOLUME_NAME_SIZE - (lun > UINT16_MAX ? sizeof("-4294967295") : sizeof("-65535"));
 	const char *colon = strchr(target_name, ':');
 	const char *stem = colon && strpbrk(colon, ALPHANUMERICS) ? colon : target_name;
 

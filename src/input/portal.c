@@ -219,3 +219,9 @@ bool portal_equal(const struct portal *a, const struct portal *b)
 	return length == length_without_root_dot(b->host) &&
 	       strncasecmp(a->host, b->host, length) == 0;
 }
+
+bool portal_is_same_path(const struct portal *a, const struct portal *b)
+{
+	return portal_equal(a, b) && !strcasecmp(a->alias.target_name, b->alias.target_name) &&
+	       a->alias.has_lun == b->alias.has_lun && a->alias.lun == b->alias.lun;
+}

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistr.h>
 
 #include "base/log.h"
@@ -45,4 +46,15 @@ int secret_read(const char *path, char secret[CHAP_TEXT_SIZE], struct fault *fau
 			    "part of it",
 			    path);
 	return problem ? fault_set(fault, FAULT_USAGE, "the secret file %s %s", path, problem) : 0;
+}
+
+bool secret_can_be_read_again(const char *path)
+{
+	static const char *const descriptors[] = { "/dev/fd/", "/dev/std", "/proc/" };
+	struct stat status;
+
+	for (size_t i = 0; i < sizeof(descriptors) / sizeof(*descriptors); i++)
+		if (text_starts_with(path, descriptors[i]))
+			return false;
+	return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }

@@ -14,114 +14,9 @@
 #include "input/quantity.h"
 #include "pasted.h"
 #include "scsi/command.h"
+#include "url_text.h"
 
-#define SCHEME_END "://"
-#define TARGET_PASSWORD "target_password"
 #define EXAMPLE "iser://192.0.2.2/iqn.2026-01.com.example:db/1"
-
-static const char *const query_keys[] = {
-	"target_user", TARGET_PASSWORD, "auth", "header_digest", "data_digest", "iser",
-};
-
-static char *after_scheme(char *text)
-{
-	char *end = text + strcspn(text, ":/%@");
-
-	return strncmp(end, SCHEME_END, strlen(SCHEME_END)) == 0 ? end + strlen(SCHEME_END) : text;
-}
-
-bool url_has_scheme(const char *text)
-{
-	text += strspn(text, " \t");
-	return strncasecmp(text, "iser:/", 6) == 0 || strncasecmp(text, "iscsi:/", 7) == 0;
-}
-
-static bool starts_with_query_key(const char *text)
-{
-	size_t length = strcspn(text, "=&");
-
-	for (size_t i = 0; i < ARRAY_LENGTH(query_keys); i++) {
-		if (strlen(query_keys[i]) == length && strncmp(text, query_keys[i], length) == 0)
-			return true;
-	}
-	return false;
-}
-
-/*
- * Credentials are not encoded, so a secret may hold '@', '/' and '?'. They end at the last '@'
- * before the known keys, whose values may hold one too.
- */
-static char *find_last_at(char *text)
-{
-	char *end = NULL;
-
-	for (char *at = text; *at; at++) {
-		if ((*at == '?' || *at == '&') && starts_with_query_key(at + 1))
-			break;
-		if (*at == '@')
-			end = at;
-	}
-	return end;
-}
-
-/* A user's name has no '/', so after one an '@' is part of the target's name. */
-static char *find_credentials_end(char *text)
-{
-	return text[strcspn(text, "/%:@")] == '/' ? NULL : find_last_at(text);
-}
-
-/* A user may be an iSCSI name, with colons, so '%' goes first. */
-static char *find_secret(char *text, const char *end)
-{
-	char *separator = memchr(text, '%', (size_t)(end - text));
-
-	if (!separator)
-		separator = memchr(text, ':', (size_t)(end - text));
-	return separator ? separator + 1 : NULL;
-}
-
-void url_hide_secrets(char *text)
-{
-	char *start = after_scheme(text);
-	char *end = find_last_at(start); /* any, since the scheme may be mistyped */
-	char *secret = end ? find_secret(start, end) : NULL;
-
-	/* The '@' may have been left out. In an IPv6 address a '%' follows two colons. */
-	if (!end && start != text && start[strcspn(start, "%/:")] == '%') {
-		secret = strchr(start, '%') + 1;
-		end = strchrnul(secret, '/');
-	}
-	if (secret)
-		memset(secret, '*', (size_t)(end - secret));
-	for (char *at = text; (at = strcasestr(at, "password="));) {
-		at += strlen("password=");
-		while (*at && !(*at == '&' && starts_with_query_key(at + 1)))
-			*at++ = '*';
-	}
-}
-
-const char *url_show(const char *text, char shown[URL_SHOWN_SIZE])
-{
-	char copy[URL_INPUT_BYTES_MAX + 1];
-	size_t length = 0;
-	const char *at = copy;
-
-	/* Cut short, it may have lost the '@' that shows where a secret is. */
-	if (!text_copy(copy, sizeof(copy), text))
-		copy[0] = '\0';
-	url_hide_secrets(copy);
-	while (*at && length < URL_SHOWN_SIZE - sizeof("***...")) {
-		if (*at == '*') {
-			length += (size_t)(stpcpy(shown + length, "***") - (shown + length));
-			at += strspn(at, "*");
-		} else {
-			shown[length++] = *at++;
-		}
-	}
-	text_copy(shown + length, URL_SHOWN_SIZE - length, *at || (*text && !length) ? "..." : "");
-	text_make_printable(shown);
-	return shown;
-}
 
 static int copy_credential(char field[CHAP_TEXT_SIZE], const char *value, const char *what,
 			   struct fault *fault)
@@ -138,7 +33,7 @@ static int copy_credential(char field[CHAP_TEXT_SIZE], const char *value, const 
 static int parse_credentials(char *text, char *end, struct chap_credentials *chap,
 			     struct fault *fault)
 {
-	char *secret = find_secret(text, end);
+	char *secret = url_find_secret(text, end);
 
 	*end = '\0';
 	if (secret)
@@ -248,11 +143,12 @@ static int parse_path(char *path, struct url *url, struct fault *fault)
 		return fault_set(fault, FAULT_USAGE,
 				 "there is more after the LUN; write it as " EXAMPLE);
 	if (number && *number) {
-		if (number_parse(number, 0, SCSI_LUN_MAX, &lun, fault))
+		if (number_parse(number, 0, UINT32_MAX, &lun, fault) || !scsi_is_lun_number(lun))
 			return fault_set(fault, FAULT_USAGE,
-					 "the LUN is not a decimal number from 0 to %d",
+					 "the LUN is not a decimal number from 0 to %d, or a "
+					 "higher one that `iser-attach discover` lists",
 					 SCSI_LUN_MAX);
-		url->lun = (int32_t)lun;
+		url->lun = (int64_t)lun;
 	} else if (!*name) {
 		return 0;
 	}
@@ -292,7 +188,7 @@ static int parse_pasted(char *text, struct url *url, struct fault *fault)
 
 static int parse(char *text, struct url *url, struct fault *fault)
 {
-	char *rest = after_scheme(text);
+	char *rest = url_after_scheme(text);
 	bool has_scheme = rest != text;
 
 	if (strncasecmp(text, "iscsi" SCHEME_END, 8) == 0)
@@ -300,7 +196,7 @@ static int parse(char *text, struct url *url, struct fault *fault)
 	else if (has_scheme ? strncasecmp(text, "iser" SCHEME_END, 7) != 0 : url_has_scheme(text))
 		return fault_set(fault, FAULT_USAGE,
 				 "it must start with iser://, or with iscsi:// for TCP");
-	char *end = find_credentials_end(rest);
+	char *end = url_find_credentials_end(rest);
 
 	if (!has_scheme && !end && strpbrk(text, " \t"))
 		return parse_pasted(text, url, fault);
@@ -334,7 +230,7 @@ int url_parse(const char *text, struct url *url, struct fault *fault)
 }
 
 const char *url_format(enum transport transport, const struct portal *portal,
-		       const char *target_name, int32_t lun, char text[URL_TEXT_SIZE])
+		       const char *target_name, int64_t lun, char text[URL_TEXT_SIZE])
 {
 	char address[PORTAL_TEXT_SIZE];
 	char name[3 * ISCSI_NAME_SIZE] = "";
@@ -352,9 +248,44 @@ const char *url_format(enum transport transport, const struct portal *portal,
 			to += 3;
 	}
 	if (lun != URL_NO_LUN)
-		text_format(number, sizeof(number), "/%d", lun);
+		text_format(number, sizeof(number), "/%u", (uint32_t)lun);
 	text_format(text, URL_TEXT_SIZE, "%s" SCHEME_END "%s%s%s%s",
 		    transport == TRANSPORT_ISER ? "iser" : "iscsi", address, *name ? "/" : "", name,
 		    number);
 	return text;
+}
+
+int url_parse_path(const char *text, struct portal *portal, struct fault *fault)
+{
+	struct url url;
+
+	if (!url_has_scheme(text))
+		return portal_parse(text, portal, fault);
+
+	int error = url_parse(text, &url, fault);
+
+	if (!error && (*url.iscsi.chap.user || *url.iscsi.target_chap.user))
+		error = fault_set(fault, FAULT_USAGE,
+				  "all paths log in with the same credentials; give them in the "
+				  "volume's URL");
+	if (!error)
+		*portal = url.portal;
+	if (!error && *url.iscsi.target_name) {
+		text_copy(portal->alias.target_name, ISCSI_NAME_SIZE, url.iscsi.target_name);
+		portal->alias.transport = url.iscsi.transport;
+		portal->alias.has_lun = url.lun != URL_NO_LUN;
+		portal->alias.lun = portal->alias.has_lun ? (uint32_t)url.lun : 0;
+	}
+	explicit_bzero(&url, sizeof(url));
+	return error;
+}
+
+const char *url_format_path(const struct portal *portal, char text[URL_TEXT_SIZE])
+{
+	const struct portal_alias *alias = &portal->alias;
+
+	if (!*alias->target_name)
+		return portal_format(portal, text);
+	return url_format(alias->transport, portal, alias->target_name,
+			  alias->has_lun ? (int64_t)alias->lun : URL_NO_LUN, text);
 }

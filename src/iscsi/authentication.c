@@ -36,7 +36,7 @@ void authentication_start(struct authentication *authentication, const struct lo
 			  struct key_writer *request)
 {
 	const char *methods = is_set(&config->settings->chap) ? "CHAP,None"
-			      : config->probe_for_chap	      ? "None,CHAP"
+			      : config->is_last_try	      ? "None,CHAP"
 							      : "None";
 
 	authentication->config = config;
@@ -114,7 +114,7 @@ static int receive_method(struct authentication *authentication, const char *met
 		return 0;
 	}
 	if (strcmp(method, "CHAP") != 0 ||
-	    !(is_set(&config->settings->chap) || config->probe_for_chap))
+	    !(is_set(&config->settings->chap) || config->is_last_try))
 		return authentication_explain_refusal(authentication, fault);
 	/* A probe has the target end the login: if we did, LIO's iSER would take none for 15 s. */
 	if (!is_set(&config->settings->chap))

@@ -10,6 +10,7 @@
 #include <nettle/sha3.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/list.h"
 
 static const struct nettle_hash *hash_of(enum chap_algorithm algorithm)
@@ -74,7 +75,7 @@ static size_t compute_response(enum chap_algorithm algorithm, const char *secret
 	hash->update(&context, 1, &challenge->identifier);
 	hash->update(&context, strlen(secret), (const uint8_t *)secret);
 	hash->update(&context, challenge->length, challenge->bytes);
-	hash->digest(&context, hash->digest_size, digest);
+	hash_finish(hash, &context, digest, hash->digest_size);
 	/* Its block buffer still holds the secret. */
 	explicit_bzero(&context, sizeof(context));
 	return hash->digest_size;

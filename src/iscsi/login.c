@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "authentication.h"
+#include "base/log.h"
 #include "login_status.h"
 #include "negotiation.h"
 
@@ -60,7 +61,9 @@ struct login *login_new(const struct login_config *config)
 		return NULL;
 	login->config = *config;
 	*config->sequence = (struct iscsi_sequence){ .cmd_sn = FIRST_CMD_SN };
-	negotiation_init(&login->negotiation, settings);
+	/* Over iSER the usual offer is as plain as can be. */
+	negotiation_init(&login->negotiation, settings,
+			 config->is_last_try && settings->transport == TRANSPORT_TCP);
 
 	/* Even with nothing to prove: tgt ends an older session only on leaving this stage. */
 	login->stage = ISCSI_STAGE_SECURITY;
@@ -118,6 +121,15 @@ static enum login_outcome failed_authentication(const struct login *login)
 	return offered_list ? LOGIN_WORTH_RETRYING_WITH_MD5 : LOGIN_FAILED;
 }
 
+/* For a failure that our operational keys may have caused. */
+static enum login_outcome failed_offer(const struct login *login)
+{
+	return login->stage == ISCSI_STAGE_OPERATIONAL && !login->negotiation.is_plain &&
+			       login->config.settings->transport == TRANSPORT_TCP
+		       ? LOGIN_WORTH_RETRYING
+		       : LOGIN_FAILED;
+}
+
 static enum login_outcome receive_refusal(struct login *login, unsigned int status,
 					  struct fault *fault)
 {
@@ -141,6 +153,8 @@ static enum login_outcome receive_refusal(struct login *login, unsigned int stat
 		outcome = failed_authentication(login);
 	} else {
 		login_status_explain(status, settings, fault);
+		if (status == ISCSI_LOGIN_INITIATOR_ERROR)
+			outcome = failed_offer(login);
 	}
 	if (may_be_race || STATUS_CLASS(status) == STATUS_CLASS(ISCSI_LOGIN_TARGET_ERROR))
 		return outcome == LOGIN_FAILED ? LOGIN_WORTH_RETRYING : outcome;
@@ -191,6 +205,19 @@ static int negotiate(struct login *login, struct fault *fault)
 	return error;
 }
 
+static enum login_outcome complete(struct login *login, struct fault *fault)
+{
+	const char *target = login->config.settings->target_name;
+
+	if (negotiation_finish(&login->negotiation, &login->parameters, fault) < 0)
+		return LOGIN_FAILED;
+	if (login->negotiation.is_plain && *target)
+		log_warning(target,
+			    "logged in only with the plainest offer, so this connection may "
+			    "be slow; see the target's log for why it refused the others");
+	return LOGIN_COMPLETE;
+}
+
 static enum login_outcome receive_text(struct login *login, bool leaving, struct fault *fault)
 {
 	if (!keys_are_well_formed(login->text, login->text_bytes))
@@ -200,13 +227,11 @@ static enum login_outcome receive_text(struct login *login, bool leaving, struct
 				   &login->writer, fault) < 0)
 		return leaving ? LOGIN_FAILED : failed_authentication(login);
 	if (negotiate(login, fault) < 0)
-		return LOGIN_FAILED;
+		return failed_offer(login);
 	login->text_bytes = 0;
 
 	if (leaving && login->stage == ISCSI_STAGE_OPERATIONAL)
-		return negotiation_finish(&login->negotiation, &login->parameters, fault) < 0
-			       ? LOGIN_FAILED
-			       : LOGIN_COMPLETE;
+		return complete(login, fault);
 	if (leaving) {
 		login->stage = ISCSI_STAGE_OPERATIONAL;
 		negotiation_offer(&login->negotiation, &login->writer);

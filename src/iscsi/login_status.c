@@ -1,6 +1,8 @@
 /* A target's refusal of a login, in words (RFC 7143, section 11.13.5). */
 #include "login_status.h"
 
+#include <string.h>
+
 #include "iscsi/pdu.h"
 
 static const char *describe(unsigned int status)
@@ -59,5 +61,10 @@ void login_status_explain(unsigned int status, const struct iscsi_settings *sett
 	default:
 		fault_set(fault, status >= ISCSI_LOGIN_TARGET_ERROR ? FAULT_UNREACHABLE : FAULT_IO,
 			  "%s (login status 0x%04x)", describe(status), status);
+		if (status == ISCSI_LOGIN_INITIATOR_ERROR &&
+		    strpbrk(settings->initiator_name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+			fault_append(fault,
+				     ". SCST answers so when the initiator's name has capitals: "
+				     "give it in lower case with --initiator-name");
 	}
 }

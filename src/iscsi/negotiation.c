@@ -18,6 +18,7 @@ enum key_use {
 	IN_ISER = 1 << 0,
 	IN_TCP = 1 << 1,
 	IN_DISCOVERY = 1 << 2,
+	IN_PLAIN = 1 << 3,
 	IN_NORMAL = IN_ISER | IN_TCP,
 	IN_ALL = IN_NORMAL | IN_DISCOVERY,
 };
@@ -32,8 +33,9 @@ static const struct key_definition {
 	unsigned int use;
 	uint32_t ours, unanswered, least, most;
 } definitions[KEY_COUNT] = {
-	[KEY_HEADER_DIGEST] = { "HeaderDigest", RULE_DIGEST, IN_ALL, DIGEST_NONE, 0, 0, 0 },
-	[KEY_DATA_DIGEST] = { "DataDigest", RULE_DIGEST, IN_ALL, DIGEST_NONE, 0, 0, 0 },
+	[KEY_HEADER_DIGEST] = { "HeaderDigest", RULE_DIGEST, IN_ALL | IN_PLAIN, DIGEST_NONE, 0, 0,
+				0 },
+	[KEY_DATA_DIGEST] = { "DataDigest", RULE_DIGEST, IN_ALL | IN_PLAIN, DIGEST_NONE, 0, 0, 0 },
 	[KEY_RDMA_EXTENSIONS] = { "RDMAExtensions", RULE_AND, IN_ISER | IN_DISCOVERY, 1, 0, 0, 0 },
 	[KEY_INITIATOR_SEGMENT] = { "InitiatorRecvDataSegmentLength", RULE_MINIMUM,
 				    IN_ISER | IN_DISCOVERY, SEGMENT, SEGMENT, LENGTH_LEAST,
@@ -41,8 +43,9 @@ static const struct key_definition {
 	[KEY_TARGET_SEGMENT] = { "TargetRecvDataSegmentLength", RULE_MINIMUM,
 				 IN_ISER | IN_DISCOVERY, SEGMENT, SEGMENT, LENGTH_LEAST,
 				 LENGTH_MOST },
-	[KEY_MAX_SEGMENT] = { "MaxRecvDataSegmentLength", RULE_DECLARED, IN_TCP | IN_DISCOVERY,
-			      SEGMENT, SEGMENT, LENGTH_LEAST, LENGTH_MOST },
+	[KEY_MAX_SEGMENT] = { "MaxRecvDataSegmentLength", RULE_DECLARED,
+			      IN_TCP | IN_DISCOVERY | IN_PLAIN, SEGMENT, SEGMENT, LENGTH_LEAST,
+			      LENGTH_MOST },
 	[KEY_IMMEDIATE_DATA] = { "ImmediateData", RULE_AND, IN_NORMAL, 1, 0, 0, 0 },
 	[KEY_INITIAL_R2T] = { "InitialR2T", RULE_OR, IN_NORMAL, 1, 1, 0, 0 },
 	[KEY_FIRST_BURST] = { "FirstBurstLength", RULE_MINIMUM, IN_NORMAL, SEGMENT, SEGMENT,
@@ -73,20 +76,29 @@ static bool is_discovery(const struct iscsi_settings *settings)
 	return settings->target_name[0] == '\0';
 }
 
-void negotiation_init(struct negotiation *negotiation, const struct iscsi_settings *settings)
+static uint32_t digest_offer(enum digest_choice choice, bool is_plain)
+{
+	return is_plain && choice == DIGEST_PREFER_NONE ? DIGEST_NONE : choice;
+}
+
+void negotiation_init(struct negotiation *negotiation, const struct iscsi_settings *settings,
+		      bool is_plain)
 {
 	struct key_state *keys = negotiation->keys;
 
 	negotiation->settings = settings;
+	negotiation->is_plain = is_plain;
 	negotiation->group_tag = -1;
 	for (size_t key = 0; key < KEY_COUNT; key++)
 		keys[key] = (struct key_state){ .ours = definitions[key].ours,
 						.result = definitions[key].unanswered };
 	if (settings->transport != TRANSPORT_TCP)
 		return;
-	keys[KEY_HEADER_DIGEST].ours = settings->header_digest;
-	keys[KEY_DATA_DIGEST].ours = settings->data_digest;
+	keys[KEY_HEADER_DIGEST].ours = digest_offer(settings->header_digest, is_plain);
+	keys[KEY_DATA_DIGEST].ours = digest_offer(settings->data_digest, is_plain);
 	keys[KEY_RDMA_EXTENSIONS].ours = false;
+	if (is_plain)
+		return;
 	keys[KEY_FIRST_BURST].ours = TCP_FIRST_BURST;
 	keys[KEY_MAX_BURST].ours = TCP_MAX_BURST;
 	if (!is_discovery(settings))
@@ -110,8 +122,10 @@ static void send_key(struct negotiation *negotiation, size_t key, uint32_t value
 void negotiation_offer(struct negotiation *negotiation, struct key_writer *request)
 {
 	const struct iscsi_settings *settings = negotiation->settings;
-	unsigned int session = (settings->transport == TRANSPORT_ISER ? IN_ISER : IN_TCP) |
-			       (is_discovery(settings) ? IN_DISCOVERY : 0);
+	unsigned int session =
+		(unsigned int)((settings->transport == TRANSPORT_ISER ? IN_ISER : IN_TCP) |
+			       (is_discovery(settings) ? IN_DISCOVERY : 0) |
+			       (negotiation->is_plain ? IN_PLAIN : 0));
 
 	for (size_t key = 0; key < KEY_COUNT; key++)
 		if ((definitions[key].use & session) == session && !negotiation->keys[key].was_sent)

@@ -32,6 +32,7 @@ enum operational_key {
 
 struct negotiation {
 	const struct iscsi_settings *settings;
+	bool is_plain;
 	int32_t group_tag;
 	struct key_state {
 		uint32_t ours;
@@ -40,7 +41,9 @@ struct negotiation {
 	} keys[KEY_COUNT];
 };
 
-void negotiation_init(struct negotiation *negotiation, const struct iscsi_settings *settings);
+/* A plain offer, which is for TCP, leaves all that the settings do not demand at its default. */
+void negotiation_init(struct negotiation *negotiation, const struct iscsi_settings *settings,
+		      bool is_plain);
 void negotiation_offer(struct negotiation *negotiation, struct key_writer *request);
 
 /* Takes an answer, a declaration or a proposal. What it calls for goes into @request. */

@@ -81,6 +81,17 @@ void session_encode_lun_reset(uint8_t *bhs, const struct iscsi_sequence *sequenc
 	put_be32(bhs + BHS_REFERENCED_TAG, ISCSI_RESERVED_TAG);
 }
 
+void session_encode_abort(uint8_t *bhs, const struct iscsi_sequence *sequence, uint32_t itt,
+			  const uint8_t lun[SCSI_LUN_BYTES], uint32_t task_itt,
+			  uint32_t task_cmd_sn)
+{
+	session_encode_immediate(bhs, sequence, ISCSI_OP_TMF_REQUEST,
+				 ISCSI_FINAL | ISCSI_TMF_ABORT_TASK, itt);
+	memcpy(bhs + BHS_LUN, lun, SCSI_LUN_BYTES);
+	put_be32(bhs + BHS_REFERENCED_TAG, task_itt);
+	put_be32(bhs + BHS_REF_CMD_SN, task_cmd_sn);
+}
+
 void session_encode_logout(uint8_t *bhs, const struct iscsi_sequence *sequence, uint32_t itt)
 {
 	session_encode_immediate(bhs, sequence, ISCSI_OP_LOGOUT_REQUEST,

@@ -22,6 +22,12 @@
 /* What Hello says of our IRD. The provider's own exchange is what binds the target. */
 #define HELLO_IRD 16U
 
+/*
+ * tgt mishandles a request that it reaps before the completion of its own login response: it hangs
+ * up, or never answers and may later crash. So the acknowledgement gets this much of a start.
+ */
+#define LOGIN_PAUSE_MS 5
+
 enum iser_state {
 	ISER_LOGIN,
 	ISER_ENABLING, /* `enabled` is due when the final Login Response's callback returns */
@@ -49,6 +55,7 @@ struct iser_datamover {
 	struct endpoint *endpoint;
 	enum iser_state state;
 	bool room_wanted;
+	struct timer pause; /* before it raises a login response */
 	uint32_t immediate_limit_bytes;
 	uint32_t in_flight;
 	uint32_t exposed_count; /* each has a send-queue slot kept for its invalidation */
@@ -62,8 +69,7 @@ struct iser_datamover {
 	uint32_t send_depth;
 	uint32_t next_header;
 
-	/* Receives are used in ring order: spent ones, then @held from @oldest, then posted ones.
-	 */
+	/* Receives are used in ring order: spent, then @held from @oldest, then posted. */
 	uint32_t receive_depth;
 	uint32_t oldest;
 	uint32_t held;
@@ -286,6 +292,13 @@ static void describe(struct datamover *datamover, struct datamover_description *
 	};
 }
 
+static bool can_reach(struct datamover *datamover, const void *buffer, size_t bytes)
+{
+	struct endpoint *endpoint = from_datamover(datamover)->endpoint;
+
+	return endpoint->ops->can_reach && endpoint->ops->can_reach(endpoint, buffer, bytes);
+}
+
 static void close_datamover(struct datamover *datamover)
 {
 	struct iser_datamover *iser = from_datamover(datamover);
@@ -294,10 +307,15 @@ static void close_datamover(struct datamover *datamover)
 	iser->endpoint->ops->close(iser->endpoint);
 }
 
+static void end_pause(struct timer *pause);
+
 static void endpoint_failed(void *owner, const struct fault *fault)
 {
 	struct iser_datamover *iser = owner;
 
+	/* A target says why it refuses a login, and hangs up at once. */
+	if (timer_is_armed(&iser->pause))
+		end_pause(&iser->pause);
 	if (iser->state == ISER_STOPPED)
 		return;
 	iser->state = ISER_STOPPED;
@@ -412,7 +430,8 @@ static void make_progress(void *owner)
 
 		if (iser->spent >= REFILL_BATCH)
 			refill_receives(iser);
-		if (!iser->held || iser->arrivals[index].ready_at > iser->endpoint->completed)
+		if (!iser->held || timer_is_armed(&iser->pause) ||
+		    iser->arrivals[index].ready_at > iser->endpoint->completed)
 			break;
 		deliver(iser, receive_buffer(iser, index), iser->arrivals[index].data_bytes);
 		iser->oldest = wrap_receive(iser, index + 1);
@@ -423,6 +442,14 @@ static void make_progress(void *owner)
 		iser->room_wanted = false;
 		iser->config.events->room(iser->config.owner);
 	}
+}
+
+static void end_pause(struct timer *pause)
+{
+	struct iser_datamover *iser = container_of(pause, struct iser_datamover, pause);
+
+	timer_stop(pause);
+	make_progress(iser);
 }
 
 static void endpoint_received(void *owner, const struct endpoint_message *message)
@@ -440,6 +467,8 @@ static void endpoint_received(void *owner, const struct endpoint_message *messag
 		fail_protocol(iser, offence);
 		return;
 	}
+	if (iser->state == ISER_LOGIN && iser->endpoint->acknowledges_late && !iser->held)
+		timer_start(iser->config.scheduler, &iser->pause, LOGIN_PAUSE_MS);
 	if (++iser->held == 1 && iser->arrivals[index].ready_at <= iser->endpoint->completed)
 		make_progress(iser);
 }
@@ -460,6 +489,7 @@ static void endpoint_established(void *owner, const uint8_t *private_data, size_
 
 static void free_datamover(struct iser_datamover *iser)
 {
+	timer_stop(&iser->pause);
 	free(iser->arrivals);
 	free(iser->rings);
 	free(iser);
@@ -492,6 +522,7 @@ static const struct datamover_ops iser_ops = {
 	.enable = enable,
 	.describe = describe,
 	.close = close_datamover,
+	.can_reach = can_reach,
 };
 
 static struct iser_datamover *new_datamover(const struct datamover_config *config)
@@ -503,6 +534,7 @@ static struct iser_datamover *new_datamover(const struct datamover_config *confi
 		return NULL;
 	iser->datamover.ops = &iser_ops;
 	iser->config = *config;
+	iser->pause.expired = end_pause;
 	iser->send_depth = send_depth(config->depth);
 	iser->receive_depth = receive_depth(config->depth);
 	iser->spent = iser->receive_depth;

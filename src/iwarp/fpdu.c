@@ -127,7 +127,7 @@ uint32_t fpdu_encode_header(const struct fpdu *fpdu, uint8_t *bytes)
 
 	put_be16(bytes, (uint16_t)(header_bytes - LENGTH_BYTES + fpdu->payload_bytes));
 	bytes[AT_DDP_CONTROL] =
-		(tagged ? DDP_TAGGED : 0) | (fpdu->last ? DDP_LAST : 0) | DDP_VERSION;
+		(uint8_t)((tagged ? DDP_TAGGED : 0) | (fpdu->last ? DDP_LAST : 0) | DDP_VERSION);
 	bytes[AT_RDMAP_CONTROL] = (uint8_t)(RDMAP_VERSION | fpdu->opcode);
 	if (tagged) {
 		put_buffer(bytes + AT_TAGGED_SINK, fpdu->sink);

@@ -238,6 +238,31 @@ static enum inbound_result advance_unfinished(struct inbound *inbound, struct in
 	return inbound->header_bytes == LOOKAHEAD_BYTES ? INBOUND_MORE : INBOUND_DRAINED;
 }
 
+/* The kernel stops short at a page that a client has taken away, and the next read mends that. */
+static ssize_t read_planned(struct byte_source *source, struct inbound_batch *batch)
+{
+	struct iovec *vector = batch->vectors;
+	size_t count = batch->vector_count;
+	size_t total = 0;
+
+	for (;;) {
+		ssize_t result = source->read(source, vector, count, false);
+
+		if (result <= 0)
+			return result;
+
+		size_t bytes = (size_t)result;
+
+		total += bytes;
+		if (total >= batch->planned_bytes)
+			return (ssize_t)total;
+		for (; bytes >= vector->iov_len; vector++, count--)
+			bytes -= vector->iov_len;
+		*vector = (struct iovec){ (uint8_t *)vector->iov_base + bytes,
+					  vector->iov_len - bytes };
+	}
+}
+
 enum inbound_result inbound_round(struct inbound *inbound, struct byte_source *source,
 				  struct inbound_batch *batch)
 {
@@ -255,7 +280,7 @@ enum inbound_result inbound_round(struct inbound *inbound, struct byte_source *s
 	if (!batch->vector_count)
 		return result;
 
-	ssize_t bytes = source->read(source, batch->vectors, batch->vector_count, false);
+	ssize_t bytes = read_planned(source, batch);
 
 	/* Bytes that were peeked at are there to be read, unless the connection has just died. */
 	if (batch->planned_bytes && bytes < (ssize_t)batch->planned_bytes)

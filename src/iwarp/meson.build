@@ -1,4 +1,5 @@
 sources += files(
+  'connect.c',
   'fpdu.c',
   'handshake.c',
   'inbound.c',
@@ -7,6 +8,8 @@ sources += files(
   'mpa.c',
   'outbound.c',
   'placement.c',
+  'port_message.c',
+  'port_query.c',
   'provider.c',
   'stream.c',
   'terminate.c',

@@ -89,8 +89,9 @@ size_t mpa_frame_encode(enum mpa_direction direction, const struct mpa_frame *fr
 	size_t length = MPA_HEADER_BYTES;
 
 	memcpy(bytes, keys[direction], KEY_BYTES);
-	bytes[FLAGS_OFFSET] = (frame->crc ? FLAG_CRC : 0) | (frame->rejected ? FLAG_REJECTED : 0) |
-			      (frame->enhanced ? FLAG_ENHANCED : 0);
+	bytes[FLAGS_OFFSET] =
+		(uint8_t)((frame->crc ? FLAG_CRC : 0) | (frame->rejected ? FLAG_REJECTED : 0) |
+			  (frame->enhanced ? FLAG_ENHANCED : 0));
 	bytes[REVISION_OFFSET] = frame->revision;
 	if (frame->enhanced) {
 		unsigned int signals = frame->ready_signals;
@@ -141,19 +142,23 @@ static int check_frame(const struct mpa_frame *frame, struct fault *fault)
 	return 0;
 }
 
-void mpa_make_request(const struct iwarp_options *options, bool issues_reads,
+void mpa_make_request(enum iwarp_opening opening, bool ask_for_crc, bool issues_reads,
 		      struct mpa_frame *request)
 {
-	*request = (struct mpa_frame){ .revision = 1, .crc = options->ask_for_crc };
-	if (options->use_revision_1)
+	*request = (struct mpa_frame){ .revision = 1, .crc = ask_for_crc };
+	if (opening == IWARP_REVISION_1)
 		return;
 	request->revision = 2;
 	request->enhanced = true;
 	request->ird = MPA_READS_MAX;
 	request->ord = issues_reads ? MPA_READS_MAX : 1;
-	request->peer_to_peer = options->ask_for_peer_to_peer;
+	request->peer_to_peer = opening == IWARP_PEER_TO_PEER;
+	/*
+	 * irdma would choose a Read if it could, even for a target that answers none, as LIO and
+	 * SCST do not. A peer that cannot take a Write names what it can, and gets that.
+	 */
 	if (request->peer_to_peer)
-		request->ready_signals = MPA_READY_WRITE | MPA_READY_READ | MPA_READY_SEND;
+		request->ready_signals = MPA_READY_WRITE;
 }
 
 int mpa_check_reply(const struct mpa_frame *request, const struct mpa_frame *reply,

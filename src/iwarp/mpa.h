@@ -52,7 +52,7 @@ size_t mpa_frame_encode(enum mpa_direction direction, const struct mpa_frame *fr
 			uint8_t bytes[MPA_FRAME_BYTES_MAX]);
 
 /* The connecting side. The caller adds the private data. */
-void mpa_make_request(const struct iwarp_options *options, bool issues_reads,
+void mpa_make_request(enum iwarp_opening opening, bool ask_for_crc, bool issues_reads,
 		      struct mpa_frame *request);
 /* Returns an enum terminate_code, with @fault set unless it is TERMINATE_NONE. */
 int mpa_check_reply(const struct mpa_frame *request, const struct mpa_frame *reply,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "stream.h"
 
 #define OPTIONS_VARIABLE "ISER_ATTACH_IWARP"
@@ -15,7 +16,7 @@ static void provider_free(struct provider *provider)
 static int domain_new(struct provider *provider, void *memory, size_t bytes, enum key_strategy keys,
 		      struct provider_domain **domain, struct fault *fault)
 {
-	*domain = malloc(sizeof(**domain));
+	*domain = calloc(1, sizeof(**domain));
 	if (!*domain)
 		return fault_out_of_memory(fault);
 	(*domain)->provider = provider;
@@ -27,12 +28,19 @@ static void domain_free(struct provider_domain *domain)
 	free(domain);
 }
 
+/* Data that changed after its CRC was made would end the connection. */
+static bool can_reach(struct endpoint *endpoint, const void *buffer, size_t bytes)
+{
+	return !stream_of(endpoint)->terms.crc;
+}
+
 const struct provider_ops iwarp_ops = {
 	.name = "soft",
 	.free = provider_free,
 	.domain_new = domain_new,
 	.domain_free = domain_free,
-	.connect = handshake_connect,
+	.can_reach = can_reach,
+	.connect = iwarp_connect,
 	.listen = iwarp_listen,
 	.listener_free = iwarp_listener_free,
 	.accept = iwarp_accept,
@@ -61,13 +69,21 @@ static int add_environment(struct iwarp_options *options, struct fault *fault)
 		if (is_word(text, length, "crc"))
 			options->ask_for_crc = true;
 		else if (is_word(text, length, "peer-to-peer"))
-			options->ask_for_peer_to_peer = true;
+			options->first_opening = MAX(options->first_opening, IWARP_PEER_TO_PEER);
+		else if (is_word(text, length, "client-server"))
+			options->first_opening = MAX(options->first_opening, IWARP_CLIENT_SERVER);
 		else if (is_word(text, length, "revision-1"))
-			options->use_revision_1 = true;
+			options->first_opening = IWARP_REVISION_1;
+		else if (is_word(text, length, "read-first"))
+			options->read_first_in_revision_1 = true;
+		else if (is_word(text, length, "no-port-mapper"))
+			options->skip_port_mapper = true;
 		else
 			return fault_set(fault, FAULT_USAGE,
-					 OPTIONS_VARIABLE " has the unknown word '%.*s'; use crc, "
-							  "peer-to-peer or revision-1",
+					 OPTIONS_VARIABLE
+					 " has the unknown word '%.*s'; use crc, "
+					 "peer-to-peer, client-server, revision-1, "
+					 "read-first or no-port-mapper",
 					 (int)length, text);
 	}
 	return 0;

@@ -7,6 +7,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/address.h"
+
 #define DISCARD_BYTES_MAX (16U << 20)
 
 static void raise_ending(struct deferred *deferred)
@@ -56,17 +58,6 @@ void stream_free(struct stream *stream)
 	free(stream);
 }
 
-/*
- * A socket that is closed, by us or by our death, goes on retransmitting for minutes, and so could
- * deliver an old write long after we gave up on it. One that resets does not.
- */
-static void set_reset_on_close(int fd, bool reset)
-{
-	struct linger linger = { .l_onoff = reset };
-
-	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
-}
-
 int stream_adopt(struct stream *stream, int fd, uint32_t events, struct fault *fault)
 {
 	stream->watch.fd = fd;
@@ -78,7 +69,7 @@ int stream_adopt(struct stream *stream, int fd, uint32_t events, struct fault *f
 		return fault_set(fault, FAULT_HOST, "cannot watch a socket: %s", strerror(-error));
 	}
 	if (stream->is_connecting_side)
-		set_reset_on_close(fd, true);
+		address_set_reset_on_close(fd, true);
 	return 0;
 }
 
@@ -92,7 +83,7 @@ void stream_drop_socket(struct stream *stream)
 	loop_watch_remove(stream->provider->loop, &stream->watch);
 	stream->watch.fd = -1;
 	if (ioctl(fd, SIOCOUTQ, &unacknowledged) == 0 && !unacknowledged)
-		set_reset_on_close(fd, false);
+		address_set_reset_on_close(fd, false);
 	/* Unread bytes would turn the close into a reset, which can overtake our last words. */
 	recv(fd, NULL, DISCARD_BYTES_MAX, MSG_TRUNC | MSG_DONTWAIT);
 	close(fd);
@@ -102,6 +93,7 @@ static void end(struct stream *stream, enum stream_state state)
 {
 	stream->state = state;
 	stream_drop_socket(stream);
+	port_query_stop(&stream->port_query);
 	timer_stop(&stream->timer);
 	deferred_cancel(&stream->step);
 	deferred_cancel(&stream->flush);

@@ -3,6 +3,7 @@
 
 #include "inbound.h"
 #include "outbound.h"
+#include "port_query.h"
 
 /* Messages of our own that can be queued beside the caller's: a ready signal and the nudges. */
 #define STREAM_NUDGES_MAX 4U
@@ -24,7 +25,7 @@ struct frame_reader {
 
 enum stream_state {
 	STREAM_PREPARING,      /* `prepared` is due */
-	STREAM_DIALING,	       /* TCP's own handshake */
+	STREAM_DIALING,	       /* TCP's own handshake or, with no socket, the port mapper's turn */
 	STREAM_AWAITING_REPLY, /* our MPA request has left */
 	STREAM_ACCEPTING,      /* our MPA reply is due */
 	STREAM_AWAITING_FPDU,  /* the accepting side may not send the first one */
@@ -51,6 +52,8 @@ struct stream {
 	struct deferred ending; /* raises `failed` or `closed` */
 	struct fault fault;
 
+	struct port_query port_query;
+	enum iwarp_opening opening;
 	struct mpa_frame own_frame;
 	struct mpa_terms terms;
 	struct frame_reader reply;
@@ -83,10 +86,15 @@ static inline bool stream_has_ended(const struct stream *stream)
 	return stream->state >= STREAM_FAILING;
 }
 
+/* connect.c */
+int iwarp_connect(const struct endpoint_config *config, const struct sockaddr_storage *peer,
+		  const struct sockaddr_storage *source, struct endpoint **endpoint,
+		  struct fault *fault);
+
 /* handshake.c: the MPA exchange. */
-int handshake_connect(const struct endpoint_config *config, const struct sockaddr_storage *peer,
-		      const struct sockaddr_storage *source, struct endpoint **endpoint,
-		      struct fault *fault);
+/* Runs @step from a deferred call, and @time_out if the exchange takes too long. */
+void handshake_begin(struct stream *stream, enum stream_state state,
+		     void (*step)(struct deferred *), void (*time_out)(struct timer *));
 /* Takes @fd, unless it fails. */
 int handshake_accept(const struct endpoint_config *config, int fd,
 		     const struct sockaddr_storage *peer, const struct mpa_frame *request,

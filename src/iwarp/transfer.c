@@ -5,6 +5,7 @@
 
 #include "base/address.h"
 #include "base/bytes.h"
+#include "base/guard.h"
 #include "stream.h"
 
 /* System calls for one connection before the others have their turn. */
@@ -64,7 +65,7 @@ static void flush(struct deferred *deferred)
 		if (!message.msg_iovlen)
 			break;
 
-		ssize_t bytes = sendmsg(stream->watch.fd, &message, MSG_NOSIGNAL);
+		ssize_t bytes = guard_sendmsg(stream->watch.fd, &message, MSG_NOSIGNAL);
 
 		/* The reading side reports these, after any Terminate that says why. */
 		if (bytes < 0 && errno != EAGAIN && errno != EPIPE && errno != ECONNRESET) {
@@ -157,7 +158,7 @@ static ssize_t read_socket(struct byte_source *source, struct iovec *vectors, si
 {
 	struct stream *stream = container_of(source, struct stream, socket);
 	struct msghdr message = { .msg_iov = vectors, .msg_iovlen = count };
-	ssize_t bytes = recvmsg(stream->watch.fd, &message, peek ? MSG_PEEK : 0);
+	ssize_t bytes = guard_recvmsg(stream->watch.fd, &message, peek ? MSG_PEEK : 0);
 
 	return bytes < 0 ? -errno : bytes;
 }

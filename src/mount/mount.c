@@ -1,6 +1,7 @@
 /* Attaches the LUN of a URL, then mounts the filesystem on it. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -10,6 +11,8 @@
 #include "input/quantity.h"
 
 #define PARTITION_MAX 255
+#define PARTITION_WAIT_MS 10000
+#define PARTITION_POLL_MS 20
 
 struct mount_request {
 	struct attach_options attach;
@@ -95,12 +98,12 @@ static int finish_options(struct attach_options *options, const char *url, struc
 		return error;
 	error = configuration_apply(configuration, options, fault);
 	configuration_free(configuration);
-	if (!error && options->frontend != FRONTEND_NBD && options->frontend != FRONTEND_UBLK)
+	if (!error && !frontend_traits(options->frontend)->is_block_device)
 		return fault_set(
 			fault, FAULT_USAGE,
 			"the configuration asks for %s, which is no device; add the option "
 			"nbd",
-			frontend_kind_name(options->frontend));
+			frontend_traits(options->frontend)->name);
 	return error ? error : attach_options_finish(options, &directories, fault);
 }
 
@@ -117,6 +120,13 @@ static int mount_source(struct libmnt_context *context, const struct mount_reque
 	/* Our own type cannot come back here, and a filesystem such as NTFS may need its helper. */
 	mnt_context_disable_helpers(context, !strcmp(request->type, "iser"));
 	return helper_exit_code(context, mnt_context_mount(context), directory);
+}
+
+/* From Linux 6.18, a ublk device's partition table is read after the device has appeared. */
+static void await_partition(const char *node)
+{
+	for (int ms = 0; ms < PARTITION_WAIT_MS && access(node, F_OK) < 0; ms += PARTITION_POLL_MS)
+		usleep(PARTITION_POLL_MS * 1000);
 }
 
 static int mount_volume(struct libmnt_context *context, struct mount_request *request,
@@ -141,6 +151,8 @@ static int mount_volume(struct libmnt_context *context, struct mount_request *re
 	/* `mount -a` cannot see that a URL is mounted, and asks every time. */
 	if (present && mnt_fs_streq_srcpath(present, device))
 		return MNT_EX_SUCCESS;
+	if (request->partition)
+		await_partition(device);
 
 	int code = MNT_EX_SYSERR;
 
@@ -161,7 +173,7 @@ static int attach_and_mount(struct libmnt_context *context, struct mount_request
 	struct fault fault;
 	json_t *volumes;
 
-	if (control_attach(&request->attach, false, &volumes, &fault)) {
+	if (control_attach(&request->attach, 0, &volumes, &fault)) {
 		log_error(directory, "%s", fault.text);
 		return MNT_EX_FAIL;
 	}

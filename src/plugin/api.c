@@ -6,12 +6,13 @@
 
 #include "base/list.h"
 #include "base/log.h"
-#include "filesystem.h"
+#include "base/threads.h"
+#include "filesystem/mounts.h"
 #include "input/url.h"
 #include "volumes.h"
 
 #define USER_BYTES_MAX 256
-#define TURN_WAIT_SECONDS 100
+#define TURN_WAIT_MS 100000
 
 struct turn {
 	struct list node;
@@ -37,23 +38,20 @@ static int run_in_turn(const struct volume_call *call,
 		       struct fault *fault)
 {
 	struct turn turn = { .name = call->name };
-	struct timespec deadline;
-	int error = 0;
+	uint64_t deadline_ns = deadline_in(TURN_WAIT_MS);
+	bool in_time = true;
 
-	clock_gettime(CLOCK_MONOTONIC, &deadline);
-	deadline.tv_sec += TURN_WAIT_SECONDS;
 	pthread_mutex_lock(&turns_lock);
-	while (!error && is_busy(call->name))
-		error = pthread_cond_clockwait(&turn_ended, &turns_lock, CLOCK_MONOTONIC,
-					       &deadline);
-	if (!error)
+	while (in_time && is_busy(call->name))
+		in_time = condition_wait(&turn_ended, &turns_lock, deadline_ns);
+	if (in_time)
 		list_append(&turns, &turn.node);
 	pthread_mutex_unlock(&turns_lock);
-	if (error)
+	if (!in_time)
 		return fault_set(fault, FAULT_IN_USE,
 				 "an earlier request for it has not ended; see iser-attach status");
 
-	error = change(call, fault);
+	int error = change(call, fault);
 
 	pthread_mutex_lock(&turns_lock);
 	list_remove(&turn.node);
@@ -89,10 +87,10 @@ static json_t *reply_capabilities(const struct volume_call *call, struct fault *
 
 static json_t *reply_path(const struct volume_call *call, struct fault *fault)
 {
-	struct plugin_record record;
-	int error = plugin_record_load(call->directories, call->name, &record, fault);
+	struct plugin_metadata metadata;
+	int error = plugin_metadata_load(call->directories, call->name, &metadata, fault);
 
-	plugin_record_release(&record);
+	plugin_metadata_release(&metadata);
 	return error ? NULL
 		     : json_pack("{so}", "Mountpoint", mountpoint(call->directories, call->name));
 }
@@ -112,25 +110,25 @@ static json_t *url_without_secrets(json_t *given)
 
 static json_t *reply_get(const struct volume_call *call, struct fault *fault)
 {
-	struct plugin_record record;
+	struct plugin_metadata metadata;
 	json_t *reply = NULL;
 
-	if (!plugin_record_load(call->directories, call->name, &record, fault)) {
+	if (!plugin_metadata_load(call->directories, call->name, &metadata, fault)) {
 		json_t *path = mountpoint(call->directories, call->name);
-		size_t users = json_string_length(path) ? json_object_size(record.users) : 0;
+		size_t users = json_string_length(path) ? json_object_size(metadata.users) : 0;
 
 		reply = json_pack("{s{ss so s{so si}}}", "Volume", "Name", call->name, "Mountpoint",
 				  path, "Status", "url",
-				  url_without_secrets(json_object_get(record.options, "url")),
+				  url_without_secrets(json_object_get(metadata.options, "url")),
 				  "users", (int)users);
 	}
-	plugin_record_release(&record);
+	plugin_metadata_release(&metadata);
 	return reply;
 }
 
 static json_t *reply_list(const struct volume_call *call, struct fault *fault)
 {
-	json_t *volumes = plugin_record_names(call->directories, fault), *name;
+	json_t *volumes = plugin_metadata_names(call->directories, fault), *name;
 	size_t index;
 
 	json_array_foreach(volumes, index, name)

@@ -10,6 +10,7 @@
 #define MEDIA_TYPE "application/vnd.docker.plugins.v1+json"
 #define CONNECTIONS_LIMIT 128U
 #define IDLE_SECONDS 30U
+#define STATUS_TOO_LARGE 413U /* libmicrohttpd has renamed its constant twice */
 /* A body this far over the limit is read to its end, so that its sender gets to see the error. */
 #define DRAINED_BYTES_MAX (256 * API_REQUEST_BYTES_MAX)
 
@@ -50,7 +51,7 @@ static enum MHD_Result refuse_size(struct MHD_Connection *connection)
 	struct fault fault;
 
 	fault_set(&fault, FAULT_USAGE, "the request is over %u bytes long", API_REQUEST_BYTES_MAX);
-	return refuse(connection, MHD_HTTP_CONTENT_TOO_LARGE, fault.text);
+	return refuse(connection, STATUS_TOO_LARGE, fault.text);
 }
 
 static enum MHD_Result begin(struct MHD_Connection *connection, const char *method, void **state)

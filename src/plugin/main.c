@@ -1,5 +1,4 @@
-/* iser-attach-plugin: the volume plugin for Docker and Podman. Volumes stay mounted when it ends.
- */
+/* iser-attach-plugin: the Docker and Podman volume plugin. Volumes stay mounted when it ends. */
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
@@ -12,11 +11,12 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "base/build.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/process.h"
 #include "base/socket_file.h"
 #include "base/text.h"
-#include "daemon/process.h"
 #include "http.h"
 
 #define DEFAULT_SOCKET "/run/docker/plugins/iser.sock"
@@ -39,7 +39,8 @@ static int lock_out_others(const struct directories *directories, struct fault *
 	if (error)
 		return error;
 	text_format(path, sizeof(path), "%s/plugin.lock", directories->state);
-	fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	/* Not for writing, so that it still starts on a read-only state directory. */
+	fd = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
 	if (fd < 0)
 		return fault_set(fault, FAULT_HOST, "cannot open %s: %s", path, strerror(errno));
 	if (!flock(fd, LOCK_EX | LOCK_NB))

@@ -20,22 +20,9 @@ static int set_filesystem(struct volume_settings *settings, const char *value, s
 
 static int set_formatting(struct volume_settings *settings, const char *value, struct fault *fault)
 {
-	static const char *const names[] = {
-		[FORMAT_AUTO] = "auto",
-		[FORMAT_STRICT] = "strict",
-		[FORMAT_NEVER] = "never",
-	};
-
-	for (unsigned int i = 0; i < ARRAY_LENGTH(names); i++) {
-		if (!strcasecmp(value, names[i])) {
-			settings->formatting = (enum formatting)i;
-			return 0;
-		}
-	}
-	return fault_set(
-		fault, FAULT_USAGE,
-		"format: '%.64s' is not auto, strict or never; a filesystem's name goes in fs",
-		value);
+	if (formatting_parse(value, &settings->formatting, fault))
+		return fault_append(fault, "; a filesystem's name goes in fs");
+	return 0;
 }
 
 static int add_mount_options(struct volume_settings *settings, const char *value,
@@ -102,15 +89,15 @@ static int finish(const struct directories *directories, struct attach_options *
 
 	if (error)
 		return error;
-	if (attach->frontend != FRONTEND_NBD && attach->frontend != FRONTEND_UBLK)
+	if (!frontend_traits(attach->frontend)->is_block_device)
 		return fault_set(
 			fault, FAULT_USAGE,
 			"a volume needs a block device, so it takes nbd or ublk, and not %s",
-			frontend_kind_name(attach->frontend));
-	if (!attach->disk.read_only && !attach->disk.preempt &&
+			frontend_traits(attach->frontend)->name);
+	if (!attach->volume.read_only && !attach->volume.preempt &&
 	    !attach_options_given(attach, "exclusive") &&
 	    !attach_options_given(attach, "exclusive-if-supported"))
-		attach->disk.exclusive_if_supported = true;
+		attach->volume.exclusive_if_supported = true;
 	attach->owner = FRONTEND_DEFAULT_OWNER;
 	attach->group = FRONTEND_DEFAULT_GROUP;
 	attach->mode = FRONTEND_DEFAULT_MODE;
@@ -137,8 +124,8 @@ int volume_settings_read(const struct directories *directories, const char *name
 	}
 	if (!attach->has_lun)
 		return fault_set(fault, FAULT_USAGE,
-				 "a volume needs the URL of one LUN, such as "
-				 "-o url=iser://192.0.2.2/iqn.2026-01.com.example:db/1");
+				 "a volume needs the URL of one LUN, such as -o "
+				 "url=iser://192.0.2.2/iqn.2026-01.com.example:db/1");
 	if (!attach_options_given(attach, "name"))
 		error = attach_options_set(attach, "name", name, fault);
 	settings->owner = attach->owner;
@@ -146,7 +133,7 @@ int volume_settings_read(const struct directories *directories, const char *name
 	settings->mode = attach->mode;
 	if (!error)
 		error = finish(directories, attach, fault);
-	if (!error && attach->disk.read_only)
+	if (!error && attach->volume.read_only)
 		error = add_mount_options(settings, "ro", fault);
 	return error;
 }

@@ -2,12 +2,9 @@
 #pragma once
 
 #include "config/options.h"
-#include "filesystem.h"
+#include "filesystem/formatting.h"
 
 #define MOUNT_OPTIONS_SIZE 1024
-
-/* How sure it must be that a LUN is blank. docs/containers.md has the checks. */
-enum formatting { FORMAT_AUTO, FORMAT_STRICT, FORMAT_NEVER };
 
 /* Holds secrets. */
 struct volume_settings {
@@ -15,8 +12,7 @@ struct volume_settings {
 	char filesystem[FILESYSTEM_TYPE_SIZE]; /* empty for whichever is there */
 	enum formatting formatting;
 	char mount_options[MOUNT_OPTIONS_SIZE];
-	/* Of the filesystem's top directory, and not of the device. FRONTEND_DEFAULT_* if not
-	 * given. */
+	/* Of the filesystem's top directory, not the device. FRONTEND_DEFAULT_* if unset. */
 	uid_t owner;
 	gid_t group;
 	mode_t mode;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "record.h"
+#include "metadata.h"
 
 #define VOLUME_USERS_MAX 4096
 

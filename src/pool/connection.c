@@ -4,6 +4,9 @@
 #include "connection_private.h"
 
 #define LOGOUT_TIMEOUT_MS 1500
+/* From the last step forward, so that a silent portal delays nothing. Both fit in a hand-over. */
+#define CONNECT_FAREWELL_MS 250U
+#define LOGIN_FAREWELL_MS 750U
 #define SECOND_LOOKS 2
 #define SECOND_LOOK_MS 10
 
@@ -32,12 +35,18 @@ bool connection_looks_again(struct connection *connection)
 	return true;
 }
 
+static void free_connection(struct connection *connection)
+{
+	explicit_bzero(&connection->settings, sizeof(connection->settings));
+	free(connection);
+}
+
 static void finish(struct connection *connection)
 {
 	connection_abandon_tasks(connection);
 	connection->config.events->closed(connection->config.owner);
 	login_free(connection->dialling.login);
-	free(connection);
+	free_connection(connection);
 }
 
 static void finish_later(struct deferred *deferred)
@@ -51,6 +60,7 @@ static void shut_down(struct connection *connection)
 	enum connection_state was = connection->state;
 
 	connection_enter(connection, CONNECTION_CLOSING, 0);
+	timer_stop(&connection->farewell);
 	if (was == CONNECTION_LOOKING_UP)
 		dialer->ops->cancel(dialer, &connection->dialling.lookup);
 	if (!connection->datamover)
@@ -98,16 +108,51 @@ void connection_logged_out(struct connection *connection)
 	connection_fail(connection, &fault);
 }
 
-void connection_close(struct connection *connection, bool log_out)
+/*
+ * Over iSER, LIO does not notice a hang-up before the end of a login, and takes no other login to
+ * that portal group, from any host, for 15 s. Returns how long this one is given to finish, or 0.
+ */
+static uint64_t farewell_ms(const struct connection *connection)
 {
-	connection->owner_closed = true;
-	if (connection->state == CONNECTION_CLOSING ||
-	    (log_out && connection->state == CONNECTION_DRAINING))
-		return;
-	if (log_out && connection->state == CONNECTION_UP)
-		connection_start_logout(connection);
+	uint64_t quiet_ns = connection_now_ns(connection) - connection->dialling.advanced_ns;
+	uint64_t allowed_ms = connection->state == CONNECTION_CONNECTING   ? CONNECT_FAREWELL_MS
+			      : connection->state == CONNECTION_LOGGING_IN ? LOGIN_FAREWELL_MS
+									   : 0;
+
+	if (connection->settings.transport != TRANSPORT_ISER)
+		return 0;
+	return allowed_ms - MIN(quiet_ns / NS_PER_MS, allowed_ms);
+}
+
+static void leave_login(struct connection *connection)
+{
+	uint64_t delay_ms = farewell_ms(connection);
+
+	if (delay_ms)
+		timer_start(connection->config.scheduler, &connection->farewell, delay_ms);
 	else
 		shut_down(connection);
+}
+
+static void farewell_expired(struct timer *timer)
+{
+	shut_down(container_of(timer, struct connection, farewell));
+}
+
+void connection_close(struct connection *connection, bool log_out)
+{
+	bool is_repeat = connection->owner_closed;
+
+	connection->owner_closed = true;
+	if (connection->state == CONNECTION_CLOSING ||
+	    (log_out && (is_repeat || connection->state == CONNECTION_DRAINING)))
+		return;
+	if (!log_out)
+		shut_down(connection);
+	else if (connection->state == CONNECTION_UP)
+		connection_start_logout(connection);
+	else
+		leave_login(connection);
 }
 
 static void timer_expired(struct timer *timer)
@@ -139,7 +184,11 @@ static void timer_expired(struct timer *timer)
 
 static void on_connected(void *owner)
 {
-	connection_start_login(owner);
+	struct connection *connection = owner;
+
+	connection_start_login(connection);
+	if (connection->owner_closed && connection->state == CONNECTION_LOGGING_IN)
+		leave_login(connection);
 }
 
 static void on_enabled(void *owner)
@@ -148,6 +197,11 @@ static void on_enabled(void *owner)
 
 	connection->stage = CONNECTION_STAGE_FULL_FEATURE;
 	connection_enter(connection, CONNECTION_UP, 0);
+	if (connection->owner_closed) {
+		timer_stop(&connection->farewell);
+		connection_start_logout(connection);
+		return;
+	}
 	watchdog_start(connection);
 	connection_send_controls(connection);
 	connection->config.events->up(connection->config.owner);
@@ -215,7 +269,10 @@ int connection_open(const struct connection_config *config, struct connection **
 	if (!made)
 		return fault_out_of_memory(fault);
 	made->config = *config;
+	made->settings = *config->settings;
+	made->config.settings = &made->settings;
 	made->timer.expired = timer_expired;
+	made->farewell.expired = farewell_expired;
 	made->finish.run = finish_later;
 	made->dialling.lookup.portal = config->portal;
 	made->dialling.login_deadline_ns = SCHEDULER_NEVER;
@@ -225,11 +282,26 @@ int connection_open(const struct connection_config *config, struct connection **
 
 	error = connection_look_up(made, fault);
 	if (error) {
-		free(made);
+		free_connection(made);
 		return error;
 	}
 	*connection = made;
 	return 0;
+}
+
+void connection_tune(struct connection *connection, const struct connection_tuning *tuning)
+{
+	connection->credit.limit = MIN(tuning->depth, connection->credit.depth);
+	connection->config.ping_interval_ms = tuning->ping_interval_ms;
+	connection->config.ping_timeout_ms = tuning->ping_timeout_ms;
+	connection->config.command_timeout_ms = tuning->command_timeout_ms;
+	if (connection->state == CONNECTION_UP)
+		watchdog_alert(connection);
+}
+
+const struct iscsi_settings *connection_settings(const struct connection *connection)
+{
+	return &connection->settings;
 }
 
 void connection_get_status(struct connection *connection, struct connection_status *status)
@@ -237,10 +309,14 @@ void connection_get_status(struct connection *connection, struct connection_stat
 	connection->datamover->ops->describe(connection->datamover, &status->datamover);
 	status->parameters = connection->parameters;
 	status->in_flight = connection->credit.in_flight;
-	status->window = sequence_window(&connection->sequence);
 }
 
 bool connection_task_timed_out(const struct connection *connection)
 {
 	return connection->task_timed_out;
+}
+
+bool connection_has_reached_peer(const struct connection *connection)
+{
+	return connection->dialling.login_deadline_ns != SCHEDULER_NEVER;
 }

@@ -39,6 +39,7 @@ static void connect_to_next_route(struct connection *connection)
 	struct fault fault;
 
 	connection->stage = CONNECTION_STAGE_CONNECT;
+	dialling->advanced_ns = connection_now_ns(connection);
 	do {
 		struct datamover *datamover;
 
@@ -100,6 +101,10 @@ static void forget_login(struct connection *connection)
 
 static void hang_up(struct connection *connection, uint32_t pause_ms)
 {
+	if (connection->owner_closed) {
+		connection_close(connection, false);
+		return;
+	}
 	forget_login(connection);
 	connection->dialling.pause_ms = pause_ms;
 	connection_enter(connection, CONNECTION_HANGING_UP, 0);
@@ -173,6 +178,7 @@ static void send_login_request(struct connection *connection)
 		connection_fail(connection, &fault);
 		return;
 	}
+	connection->dialling.advanced_ns = connection_now_ns(connection);
 	datamover->ops->send_control(datamover, request->bhs, request->text,
 				     bhs_data_bytes(request->bhs));
 }
@@ -187,7 +193,7 @@ void connection_start_login(struct connection *connection)
 		.itt = connection_new_tag(connection, connection->config.depth + CONTROL_LOGIN),
 		.offer_only_md5 = dialling->offer_only_md5,
 		/* LIO's refusals are often lost as it hangs up, and its choice of CHAP is not. */
-		.probe_for_chap = dialling->retries == RETRIES_MAX,
+		.is_last_try = dialling->retries == RETRIES_MAX,
 	};
 	struct fault fault;
 

@@ -22,6 +22,7 @@ enum control_kind {
 	CONTROL_LOGIN,
 	CONTROL_PING,
 	CONTROL_RESET,
+	CONTROL_ABORT,
 	CONTROL_TEXT,
 	CONTROL_LOGOUT,
 	CONTROL_KINDS,
@@ -39,6 +40,14 @@ struct task_slot {
 	uint32_t cmd_sn;
 };
 
+/* The last task that the target was asked to abort. */
+struct task_abort {
+	const struct task_slot *slot;
+	uint32_t itt;	     /* the task is over once the slot has another */
+	uint64_t current_ns; /* when it was last seen in flight */
+	bool is_answered;
+};
+
 /* How the portal is being reached. */
 struct dialling {
 	struct dialer_lookup lookup;
@@ -49,6 +58,7 @@ struct dialling {
 	unsigned int retries;
 	uint32_t pause_ms;
 	bool offer_only_md5;
+	uint64_t advanced_ns; /* when it last dialled, or sent a login request */
 	uint64_t connect_deadline_ns;
 	uint64_t login_deadline_ns; /* from the first connection on; covers every later one */
 	struct login *login;
@@ -59,7 +69,9 @@ struct watchdog {
 	uint64_t heard_ns; /* the last sign of life */
 	uint64_t activity;
 	uint64_t looked_ns;
-	uint64_t window_open_ns; /* when the target last owed us nothing, or had room */
+	uint64_t compared_ns;
+	unsigned int outrun_looks; /* in a row, at which another path had answered anew */
+	uint64_t window_open_ns;   /* when the target last owed us nothing, or had room */
 };
 
 struct connection {
@@ -71,6 +83,7 @@ struct connection {
 	struct connection_config config;
 	struct timer timer; /* the deadline of this state; the watchdog's, while up */
 	unsigned int second_looks;
+	struct timer farewell; /* bounds a login that goes on after its owner has closed it */
 	struct deferred finish;
 	enum connection_stage stage;
 	bool owner_closed;
@@ -87,12 +100,14 @@ struct connection {
 		void (*done)(void *context, int result);
 		void *context;
 	} reset;
+	struct task_abort abort;
 	struct {
 		const char *request; /* NULL when asking for more of @previous */
 		uint8_t previous[ISCSI_BHS_BYTES];
 		connection_text_handler *handler;
 	} text;
 
+	struct iscsi_settings settings;
 	struct dialling dialling;
 	struct credit credit;
 	struct task_slot slots[];

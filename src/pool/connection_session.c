@@ -16,13 +16,47 @@ uint32_t connection_credit(struct connection *connection)
 				command_room(connection));
 }
 
+bool connection_can_reach(struct connection *connection, const void *buffer, size_t bytes)
+{
+	struct datamover *datamover = connection->datamover;
+
+	return connection->state == CONNECTION_UP && datamover->ops->can_reach &&
+	       datamover->ops->can_reach(datamover, buffer, bytes);
+}
+
+const struct connection_task *connection_oldest_task(const struct connection *connection,
+						     const uint8_t lun[SCSI_LUN_BYTES])
+{
+	const struct connection_task *oldest = NULL;
+
+	for (uint32_t index = 0; index < connection->config.depth; index++) {
+		const struct task_slot *slot = &connection->slots[index];
+
+		if (slot->itt != ISCSI_RESERVED_TAG &&
+		    !memcmp(slot->task.command.lun, lun, SCSI_LUN_BYTES) &&
+		    (!oldest || slot->task.sent_ns < oldest->sent_ns))
+			oldest = &slot->task;
+	}
+	return oldest;
+}
+
+bool connection_is_writing(const struct connection *connection)
+{
+	for (uint32_t index = 0; index < connection->config.depth; index++)
+		if (connection->slots[index].itt != ISCSI_RESERVED_TAG &&
+		    connection->slots[index].task.command.direction == SCSI_TO_TARGET)
+			return true;
+	return false;
+}
+
 struct connection_task *connection_task_get(struct connection *connection)
 {
-	assert(connection->state == CONNECTION_UP);
-	uint32_t slot =
-		credit_spend(&connection->credit, &connection->sequence, command_room(connection));
+	struct credit *credit = &connection->credit;
+	uint32_t room = connection->state == CONNECTION_UP ? command_room(connection) : 0;
 
-	return &connection->slots[slot].task;
+	if (!credit_available(credit, &connection->sequence, room))
+		return NULL;
+	return &connection->slots[credit_spend(credit, &connection->sequence, room)].task;
 }
 
 void connection_task_send(struct connection *connection, struct connection_task *task)
@@ -57,7 +91,8 @@ static void end_reset(struct connection *connection, int result)
 
 void connection_abandon_tasks(struct connection *connection)
 {
-	/* Told apart from the rest so that a command which is always rejected is not sent for ever.
+	/*
+	 * A result of its own, so that a command which is always rejected is not resent for ever.
 	 */
 	static const struct scsi_result rejection = { .target_failure = true };
 
@@ -95,6 +130,10 @@ static void send_control(struct connection *connection, enum control_kind kind)
 		session_encode_ping(bhs, sequence, control->itt);
 	else if (kind == CONTROL_RESET)
 		session_encode_lun_reset(bhs, sequence, control->itt, connection->reset.lun);
+	else if (kind == CONTROL_ABORT)
+		session_encode_abort(bhs, sequence, control->itt,
+				     connection->abort.slot->task.command.lun,
+				     connection->abort.itt, connection->abort.slot->cmd_sn);
 	else if (kind == CONTROL_TEXT)
 		session_encode_text(bhs, sequence, control->itt,
 				    text ? NULL : connection->text.previous, text_bytes);
@@ -328,7 +367,9 @@ static void receive_control(struct connection *connection, const uint8_t *bhs, c
 		receive_nop(connection, bhs);
 		break;
 	case ISCSI_OP_TMF_RESPONSE:
-		if (take_answer(connection, CONTROL_RESET, bhs))
+		if (connection->controls[CONTROL_ABORT].itt == bhs_itt(bhs))
+			connection->abort.is_answered = take_answer(connection, CONTROL_ABORT, bhs);
+		else if (take_answer(connection, CONTROL_RESET, bhs))
 			receive_reset_response(connection, bhs);
 		break;
 	case ISCSI_OP_TEXT_RESPONSE:

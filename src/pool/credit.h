@@ -13,6 +13,7 @@
 
 struct credit {
 	uint32_t depth;
+	uint32_t limit; /* how many of the slots may be used. Lowered, it can be below @in_flight */
 	uint32_t in_flight;
 	/* From @in_flight up, the free slots. The last one freed is the next used, while cached. */
 	uint16_t slots[CREDIT_DEPTH_MAX];
@@ -21,7 +22,7 @@ struct credit {
 static inline void credit_init(struct credit *credit, uint32_t depth)
 {
 	assert(depth > 0 && depth <= CREDIT_DEPTH_MAX);
-	credit->depth = depth;
+	credit->depth = credit->limit = depth;
 	credit->in_flight = 0;
 	for (uint32_t slot = 0; slot < depth; slot++)
 		credit->slots[slot] = (uint16_t)slot;
@@ -31,7 +32,7 @@ static inline uint32_t credit_available(const struct credit *credit,
 					const struct iscsi_sequence *sequence, uint32_t room)
 {
 	uint32_t window = sequence_window(sequence);
-	uint32_t free_slots = credit->depth - credit->in_flight;
+	uint32_t free_slots = credit->limit - MIN(credit->in_flight, credit->limit);
 
 	assert(credit->in_flight <= credit->depth);
 	room = MIN(room, window);

@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "pool_private.h"
 
 #define CONNECT_TIMEOUT_MS 6000
@@ -11,7 +12,7 @@
 #define BACKOFF_FIRST_MS 50U
 #define BACKOFF_MAX_MS 2000U
 /* A reported portal that has never answered is probably on a network that we are not on. */
-#define BACKOFF_UNPROVEN_MS 60000U
+#define BACKOFF_NEVER_ANSWERED_MS 60000U
 /* How long a link's own path is given before another path is used to fence it. */
 #define PATIENCE_MS 1000
 #define DRAIN_POLL_MS 20
@@ -31,6 +32,23 @@ static unsigned int path_number(const struct link *link)
 	return LINK_PATH(link->number);
 }
 
+static bool is_wanted(const struct link *link)
+{
+	return link->pool->masks.wanted & LINK_BIT(link->number);
+}
+
+/* One that nobody wants any more may still have to log in, since that ends its lost session. */
+static bool owes_login(const struct link *link)
+{
+	list_for_each(node, &link->pool->clients) {
+		const struct pool_client *client = container_of(node, struct pool_client, node);
+
+		if (client->doubt_links & ~client->spared_links & LINK_BIT(link->number))
+			return link->path->use != PATH_USE_DISABLED;
+	}
+	return false;
+}
+
 static uint64_t age_ms(const struct link *link)
 {
 	return (link->pool->config.scheduler->now_ns - link->entered_ns) / NS_PER_MS;
@@ -39,6 +57,34 @@ static uint64_t age_ms(const struct link *link)
 static void start_timer(struct link *link, uint64_t delay_ms)
 {
 	timer_start(link->pool->config.scheduler, &link->timer, delay_ms);
+}
+
+/*
+ * A login at one of these links' portals has reached another target than the one that has the
+ * link's writes.
+ */
+static uint64_t astray_links(const struct link *link)
+{
+	uint64_t links = 0;
+
+	list_for_each(node, &link->pool->clients) {
+		const struct pool_client *client = container_of(node, struct pool_client, node);
+
+		if (client->doubt_links & LINK_BIT(link->number))
+			links |= client->refused_links;
+	}
+	return links;
+}
+
+static bool is_in_doubt(const struct link *link)
+{
+	if (link->fenced_through >= 0 && !(astray_links(link) & LINK_BIT(link->fenced_through)))
+		return false;
+	list_for_each(node, &link->pool->clients)
+		if (container_of(node, struct pool_client, node)->doubt_links &
+		    LINK_BIT(link->number))
+			return true;
+	return false;
 }
 
 static void enter(struct link *link, enum link_state state)
@@ -55,17 +101,24 @@ static void enter(struct link *link, enum link_state state)
 	if (!had_session || state != LINK_CLOSING)
 		return;
 
-	bool older_is_unfenced = link->witness < 0 && link->stale_group != link->session_group;
+	bool older_is_unfenced =
+		link->fenced_through < 0 && link->stale_group != link->session_group;
 
-	link->stale_group = older_is_unfenced ? GROUP_AMBIGUOUS : link->session_group;
-	link->witness = -1;
+	/* The tasks of this session have yet to end, so any doubt is about the older one. */
+	link->stale_group =
+		older_is_unfenced && is_in_doubt(link) ? GROUP_AMBIGUOUS : link->session_group;
+	pool->masks.regrouped |= older_is_unfenced ? bit : 0;
+	link->fenced_through = -1;
+	link->guessed_links = 0;
+	if (!pool->masks.up)
+		pool->last_lost_ns = link->entered_ns;
 	for_each_link(number, pool->masks.all) {
 		struct link *other = &pool->links[number];
 
-		if (other->witness == (int)link->number)
-			other->witness = -1;
-		if (other->visit_host == (int)link->number)
-			other->visit_host = -1;
+		if (other->fenced_through == (int)link->number)
+			other->fenced_through = -1;
+		if (other->fencing_beside == (int)link->number)
+			other->fencing_beside = -1;
 	}
 	list_for_each(node, &pool->clients) {
 		struct pool_client *client = container_of(node, struct pool_client, node);
@@ -80,35 +133,29 @@ static void close_connection(struct link *link, bool log_out)
 	connection_close(link->connection, log_out);
 }
 
-int pool_link_fencing_host(const struct link *link)
+int pool_link_in_stale_group(const struct link *link)
 {
 	const struct pool *pool = link->pool;
+	uint64_t links = pool->masks.up & ~astray_links(link);
+	uint64_t namesakes = pool_namesakes(pool, link->number);
 
-	if (link->stale_group < 0)
+	if (link->stale_group == GROUP_AMBIGUOUS)
 		return -1;
-	for_each_link(other, pool->masks.up)
+	for_each_link(other, link->stale_group == PORTAL_GROUP_UNKNOWN ? 0 : links & namesakes)
 		if (pool->links[other].session_group == link->stale_group)
 			return (int)other;
-	return -1;
-}
-
-static bool is_in_doubt(const struct link *link)
-{
-	if (link->witness >= 0)
-		return false;
-	list_for_each(node, &link->pool->clients)
-		if (container_of(node, struct pool_client, node)->doubt_links &
-		    LINK_BIT(link->number))
-			return true;
-	return false;
+	/* A portal that we use under another name may serve this one too. */
+	links &= ~link->guessed_links &
+		 (link->stale_group == PORTAL_GROUP_UNKNOWN ? UINT64_MAX : ~namesakes);
+	return links ? (int)FIRST_LINK(links) : -1;
 }
 
 /* The other path through which the link should fence itself, or -1. */
-static int path_to_visit(const struct link *link)
+static int path_to_fence_through(const struct link *link)
 {
-	int host = is_in_doubt(link) ? pool_link_fencing_host(link) : -1;
+	int beside = is_in_doubt(link) ? pool_link_in_stale_group(link) : -1;
 
-	return host < 0 || LINK_PATH(host) == (int)path_number(link) ? -1 : LINK_PATH(host);
+	return beside < 0 || LINK_PATH(beside) == (int)path_number(link) ? -1 : LINK_PATH(beside);
 }
 
 static void note_failure(struct link *link, const struct fault *fault)
@@ -116,8 +163,11 @@ static void note_failure(struct link *link, const struct fault *fault)
 	char portal[PORTAL_TEXT_SIZE];
 
 	link->failures++;
-	if (link->state == LINK_VISITING) {
-		log_info(portal_format(&link->pool->paths[link->visited_path].portal, portal),
+	if (link->state == LINK_FENCING) {
+		if (fault->kind != FAULT_UNREACHABLE)
+			link->guessed_links |= PATH_LINKS(link->dialled_path) &
+					       ~pool_namesakes(link->pool, link->number);
+		log_info(portal_format(&link->pool->paths[link->dialled_path].portal, portal),
 			 "cannot end a lost session through this portal: %s", fault->text);
 		return;
 	}
@@ -129,9 +179,9 @@ static void note_failure(struct link *link, const struct fault *fault)
 
 static void back_off(struct link *link)
 {
-	bool unproven = link->path->discovered && !link->path->has_been_up;
+	bool never_answered = link->path->discovered && !link->path->has_been_up;
 	uint64_t ceiling_ms = MIN((uint64_t)BACKOFF_FIRST_MS << MIN(link->failures, 16),
-				  unproven ? BACKOFF_UNPROVEN_MS : BACKOFF_MAX_MS);
+				  never_answered ? BACKOFF_NEVER_ANSWERED_MS : BACKOFF_MAX_MS);
 
 	enter(link, LINK_IDLE);
 	link->connection = NULL;
@@ -140,46 +190,65 @@ static void back_off(struct link *link)
 							   (ceiling_ms / 2));
 }
 
+void pool_login_settings(const struct pool *pool, uint32_t attempt, struct iscsi_settings *settings)
+{
+	*settings = pool->config.settings;
+	pool->config.keyring->choose(pool->config.keyring, attempt, settings);
+}
+
+void pool_link_tune(struct link *link)
+{
+	struct connection_tuning tuning = link->pool->config.tuning;
+
+	tuning.command_timeout_ms = link->pool->command_timeout_ms;
+	if (link->connection)
+		connection_tune(link->connection, &tuning);
+}
+
 static void connect_through(struct link *link, unsigned int path)
 {
 	const struct pool_config *pool = &link->pool->config;
+	struct iscsi_settings settings;
 	struct connection_config config = {
 		.scheduler = pool->scheduler,
 		.dialer = pool->dialer,
-		.settings = pool->settings,
+		.settings = &settings,
 		.portal = link->pool->paths[path].portal,
-		.depth = path == path_number(link) ? pool->depth : 1,
+		.depth = path == path_number(link) ? pool->depth_max : 1,
 		.connect_timeout_ms = CONNECT_TIMEOUT_MS,
 		.login_timeout_ms = LOGIN_TIMEOUT_MS,
-		.ping_interval_ms = pool->ping_interval_ms,
-		.ping_timeout_ms = pool->ping_timeout_ms,
-		.command_timeout_ms = link->pool->command_timeout_ms,
 		.events = &link_events,
 		.owner = link,
 	};
 	struct fault fault;
 
+	pool_login_settings(link->pool, link->refusals, &settings);
+	text_copy(settings.target_name, ISCSI_NAME_SIZE,
+		  portal_target_name(&link->path->portal, pool->settings.target_name));
 	memcpy(config.isid, pool->isid, sizeof(config.isid));
 	config.isid[ISCSI_ISID_BYTES - 1] |= (uint8_t)link->number;
-	link->visited_path = path;
-	link->visit_host = pool_link_fencing_host(link);
-	link->visited_last = path != path_number(link);
-	enter(link, link->visited_last ? LINK_VISITING : LINK_CONNECTING);
+	link->dialled_path = path;
+	link->fencing_beside = pool_link_in_stale_group(link);
+	link->fenced_last = path != path_number(link);
+	enter(link, link->fenced_last ? LINK_FENCING : LINK_CONNECTING);
 	if (connection_open(&config, &link->connection, &fault)) {
+		link->refusals += fault.kind == FAULT_USAGE;
 		note_failure(link, &fault);
 		back_off(link);
 	} else if (link->state == LINK_CONNECTING) {
 		start_timer(link, PATIENCE_MS);
 	}
+	explicit_bzero(&settings, sizeof(settings));
+	pool_link_tune(link);
 }
 
 static void attempt(struct link *link)
 {
-	bool is_enabled = link->path->use == PATH_USE_ENABLED;
-	int visit = path_to_visit(link);
+	int through = path_to_fence_through(link);
+	bool is_enabled = is_wanted(link) || (through < 0 && is_in_doubt(link) && owes_login(link));
 
-	if (visit >= 0 && !(is_enabled && link->visited_last))
-		connect_through(link, (unsigned int)visit);
+	if (through >= 0 && !(is_enabled && link->fenced_last))
+		connect_through(link, (unsigned int)through);
 	else if (is_enabled)
 		connect_through(link, path_number(link));
 }
@@ -195,6 +264,19 @@ static void drain(struct link *link)
 		start_timer(link, DRAIN_POLL_MS);
 }
 
+/*
+ * Whether it has been waiting since before the last link went. Its cable may be back by now, and
+ * then a fresh attempt gets through at once, where this one would sit out its whole timeout.
+ */
+static bool is_needed_sooner(const struct link *link)
+{
+	const struct pool *pool = link->pool;
+
+	return !pool->masks.up &&
+	       link->entered_ns + PATIENCE_MS * NS_PER_MS / 2 < pool->last_lost_ns &&
+	       link->path->has_been_up;
+}
+
 static void on_timer(struct timer *timer)
 {
 	struct link *link = container_of(timer, struct link, timer);
@@ -204,17 +286,17 @@ static void on_timer(struct timer *timer)
 		attempt(link);
 		break;
 	case LINK_CONNECTING:
-		if (path_to_visit(link) < 0) {
+		if (path_to_fence_through(link) < 0) {
 			start_timer(link, PATIENCE_MS);
 			break;
 		}
 		link->failures = 0;
-		close_connection(link, false);
+		close_connection(link, true);
 		break;
 	case LINK_DRAINING:
 		drain(link);
 		break;
-	case LINK_VISITING:
+	case LINK_FENCING:
 	case LINK_UP:
 	case LINK_CLOSING:
 		break;
@@ -232,9 +314,9 @@ static void release_hold(struct timer *timer)
 	pool_announce_change(path->pool);
 }
 
-static void note_fence(struct link *link, int witness)
+static void note_fence(struct link *link, int fenced_through)
 {
-	link->witness = witness;
+	link->fenced_through = fenced_through;
 	link->fenced_ns = link->pool->config.scheduler->now_ns;
 }
 
@@ -263,18 +345,24 @@ static void come_up(struct link *link, int32_t group)
 static void on_up(void *owner)
 {
 	struct link *link = owner;
+	struct pool_keyring *keyring = link->pool->config.keyring;
 	struct connection_status status;
 
+	link->refusals = 0;
+	keyring->accepted(keyring, link->dialled_path, connection_settings(link->connection));
 	connection_get_status(link->connection, &status);
 	if (link->state == LINK_CONNECTING) {
 		come_up(link, status.parameters.group_tag);
 		return;
 	}
-	assert(link->state == LINK_VISITING);
-	if (status.parameters.group_tag == link->stale_group)
-		note_fence(link, link->visit_host);
-	else
-		link->failures++;
+	assert(link->state == LINK_FENCING);
+	if (link->stale_group != PORTAL_GROUP_UNKNOWN &&
+	    status.parameters.group_tag == link->stale_group) {
+		note_fence(link, link->fencing_beside);
+	} else {
+		link->guessed_links |= PATH_LINKS(link->dialled_path);
+		link->failures += link->stale_group != PORTAL_GROUP_UNKNOWN;
+	}
 	close_connection(link, true);
 }
 
@@ -288,12 +376,47 @@ static void on_attention(void *owner, const uint8_t lun[SCSI_LUN_BYTES], const u
 {
 	struct link *link = owner;
 
+	pool_report_lost_write(link->pool, path_number(link), lun,
+			       &(struct scsi_result){ .status = SCSI_CHECK_CONDITION,
+						      .sense = sense,
+						      .sense_bytes = sense_bytes });
 	list_for_each(node, &link->pool->clients) {
 		struct pool_client *client = container_of(node, struct pool_client, node);
 
-		if (client->attention && link->state == LINK_UP)
-			client->attention(client, link->number, lun, sense, sense_bytes);
+		if (pool_client_has_lun(client, path_number(link), lun) && link->state == LINK_UP)
+			client->attention(client, link->number,
+					  scsi_sense_parse(sense, sense_bytes));
 	}
+}
+
+/* A target that waits for a hung LUN before it lets us log in again would stop the others too. */
+static bool can_wait_for(void *owner, const struct connection_task *task)
+{
+	const struct pool *pool = ((struct link *)owner)->pool;
+	uint64_t waited_ms = (pool->config.scheduler->now_ns - task->sent_ns) / NS_PER_MS;
+	bool has_others = false;
+
+	list_for_each(node, &pool->clients) {
+		const struct pool_client *client = container_of(node, struct pool_client, node);
+
+		if (!pool_client_has_lun(client, path_number(owner), task->command.lun))
+			has_others |= client->luns != NULL;
+		else if (waited_ms >= client->patience_ms)
+			return false;
+	}
+	return has_others;
+}
+
+/* Asks the other paths, so that the next look can tell even if they are idle. */
+static bool is_outrun(void *owner, uint64_t since_ns)
+{
+	const struct link *link = owner;
+	bool is_answered = false;
+
+	for_each_link(other, link->pool->masks.up & ~PATH_LINKS(path_number(link)))
+		is_answered |=
+			connection_check_heard(link->pool->links[other].connection, since_ns);
+	return is_answered;
 }
 
 static void on_failed(void *owner, enum connection_stage stage, const struct fault *fault)
@@ -303,6 +426,11 @@ static void on_failed(void *owner, enum connection_stage stage, const struct fau
 
 	if (link->state == LINK_CLOSING)
 		return;
+	/* Some targets hang up on a wrong secret, or call it something else. */
+	if (stage == CONNECTION_STAGE_LOGIN) {
+		link->refusals++;
+		pool->config.keyring->refused(pool->config.keyring);
+	}
 	note_failure(link, fault);
 	if (link->state == LINK_UP) {
 		bool was_stable = age_ms(link) >= STABLE_MS;
@@ -315,9 +443,10 @@ static void on_failed(void *owner, enum connection_stage stage, const struct fau
 		if (connection_task_timed_out(link->connection))
 			pool->command_timeout_ms = (uint32_t)MIN(
 				MIN(2 * (uint64_t)pool->command_timeout_ms, UINT32_MAX),
-				COMMAND_TIMEOUT_GROWTH * (uint64_t)pool->config.command_timeout_ms);
+				COMMAND_TIMEOUT_GROWTH *
+					(uint64_t)pool->config.tuning.command_timeout_ms);
 		else if (was_stable)
-			pool->command_timeout_ms = pool->config.command_timeout_ms;
+			pool->command_timeout_ms = pool->config.tuning.command_timeout_ms;
 	}
 	enter(link, LINK_CLOSING);
 }
@@ -331,6 +460,8 @@ static const struct connection_events link_events = {
 	.up = on_up,
 	.credit = on_credit,
 	.attention = on_attention,
+	.can_wait_for = can_wait_for,
+	.is_outrun = is_outrun,
 	.failed = on_failed,
 	.closed = on_closed,
 };
@@ -345,40 +476,49 @@ void pool_link_init(struct link *link, struct pool *pool, unsigned int number)
 		.path = path,
 		.number = number,
 		.timer.expired = on_timer,
-		.visited_last = true,
+		.fenced_last = true,
 		.stale_group = path->portal.group_tag,
-		.witness = -1,
+		.fenced_through = -1,
 	};
 }
 
 void pool_link_review(struct link *link)
 {
 	bool is_closing = link->pool->closed;
-	bool is_wanted = !is_closing && link->path->use == PATH_USE_ENABLED;
+	bool is_kept = !is_closing && (is_wanted(link) || owes_login(link));
 
 	switch (link->state) {
 	case LINK_IDLE:
 		if (is_closing)
 			timer_stop(&link->timer);
-		else if (!timer_is_armed(&link->timer) ||
-			 (!link->visited_last && path_to_visit(link) >= 0))
+		else if (!timer_is_armed(&link->timer) || is_needed_sooner(link) ||
+			 (!link->fenced_last && path_to_fence_through(link) >= 0))
 			attempt(link);
 		break;
 	case LINK_CONNECTING:
-		if (!is_wanted)
-			close_connection(link, false);
-		break;
-	case LINK_UP:
-		if (!is_wanted) {
-			enter(link, LINK_DRAINING);
-			drain(link);
+		if (!is_kept ||
+		    (is_needed_sooner(link) && !connection_has_reached_peer(link->connection))) {
+			link->failures = 0;
+			close_connection(link, !is_kept);
 		}
 		break;
-	case LINK_VISITING:
-		/* With its host gone the visit proves nothing, and its path is likely dead. */
-		if (is_closing || link->visit_host < 0) {
+	case LINK_UP:
+		if (!is_kept) {
+			enter(link, LINK_DRAINING);
+			drain(link);
+		} else if (link->session_group == link->stale_group &&
+			   path_to_fence_through(link) >= 0) {
+			/* Its own portal has led it astray, and its ISID is needed at another. */
+			close_connection(link, true);
+		}
+		break;
+	case LINK_FENCING:
+		/*
+		 * With no session beside it the login proves nothing, and its path is likely dead.
+		 */
+		if (is_closing || link->fencing_beside < 0) {
 			link->failures = 0;
-			close_connection(link, false);
+			close_connection(link, is_closing);
 		}
 		break;
 	case LINK_DRAINING:
@@ -387,10 +527,12 @@ void pool_link_review(struct link *link)
 	}
 }
 
-void pool_link_drop(struct link *link)
+void pool_link_drop(struct link *link, const struct fault *cause)
 {
 	if (link->state != LINK_UP && link->state != LINK_DRAINING)
 		return;
+	if (cause)
+		link->path->last_error = *cause;
 	link->failures = 0;
 	close_connection(link, false);
 }

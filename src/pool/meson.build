@@ -5,5 +5,9 @@ sources += files(
   'connection_watchdog.c',
   'discovery.c',
   'discovery_reply.c',
+  'inventory.c',
+  'link.c',
+  'paths.c',
+  'pool.c',
+  'session_set.c',
 )
-sources += files('link.c', 'pool.c')

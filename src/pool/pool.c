@@ -4,7 +4,6 @@
 
 #include "base/bytes.h"
 #include "base/probe.h"
-#include "base/text.h"
 #include "pool_private.h"
 
 #define SCRATCH_SHARE 16
@@ -81,11 +80,9 @@ int pool_new(const struct pool_config *config, struct pool **result, struct faul
 	struct pool *pool = calloc(1, sizeof(*pool));
 
 	assert(config->memory_bytes >= 2 * scratch_bytes);
-	assert(config->connections >= 1 && config->connections <= CONNECTIONS_MAX);
 	if (!pool)
 		return fault_out_of_memory(fault);
 	pool->config = *config;
-	pool->command_timeout_ms = config->command_timeout_ms;
 	pool->wake.run = serve_waiting;
 	pool->announce.run = announce;
 	list_init(&pool->clients);
@@ -119,108 +116,16 @@ const struct pool_config *pool_config(const struct pool *pool)
 	return &pool->config;
 }
 
-void pool_add_path(struct pool *pool, const struct portal *portal, enum path_origin origin)
+uint64_t pool_namesakes(const struct pool *pool, unsigned int link)
 {
-	unsigned int number = pool->path_count++;
+	const char *usual = pool->config.settings.target_name;
+	const char *name = portal_target_name(&pool->paths[LINK_PATH(link)].portal, usual);
+	uint64_t links = 0;
 
-	assert(number < PATHS_MAX);
-	pool->paths[number] = (struct path){
-		.pool = pool,
-		.portal = *portal,
-		.use = PATH_USE_DORMANT,
-		.discovered = origin != PATH_NAMED,
-	};
-	for (unsigned int n = 0; n < pool->config.connections; n++) {
-		unsigned int link = number * CONNECTIONS_MAX + n;
-
-		pool_link_init(&pool->links[link], pool, link);
-		pool->masks.all |= LINK_BIT(link);
-	}
-	if (origin != PATH_NAMED)
-		pool->masks.discovered |= PATH_LINKS(number);
-	if (origin != PATH_DORMANT)
-		pool_enable_path(pool, number, true);
-}
-
-void pool_enable_path(struct pool *pool, unsigned int number, bool enable)
-{
-	struct path *path = &pool->paths[number];
-	uint64_t links = PATH_LINKS(number) & pool->masks.all;
-
-	if (enable == (path->use == PATH_USE_ENABLED))
-		return;
-	path->use = enable ? PATH_USE_ENABLED : PATH_USE_DISABLED;
-	path->flaps = 0;
-	pool->masks.held &= ~links;
-	pool->masks.untried = enable ? pool->masks.untried | links : pool->masks.untried & ~links;
-	pool_announce_change(pool);
-}
-
-unsigned int pool_path_count(const struct pool *pool)
-{
-	return pool->path_count;
-}
-
-static void add_link_status(const struct link *link, struct path_status *status)
-{
-	struct connection_status connection;
-
-	connection_get_status(link->connection, &connection);
-	status->connections_up++;
-	status->credits += connection_credit(link->connection);
-	status->in_flight += connection.in_flight;
-	status->remote_invalidations += connection.datamover.remote_invalidations;
-	text_copy(status->provider, sizeof(status->provider), connection.datamover.provider);
-	text_copy(status->device, sizeof(status->device), connection.datamover.device);
-	text_copy(status->key_strategy, sizeof(status->key_strategy),
-		  connection.datamover.key_strategy);
-}
-
-bool pool_get_path(struct pool *pool, unsigned int number, struct path_status *status)
-{
-	const struct path *path = &pool->paths[number];
-	uint64_t links = PATH_LINKS(number) & pool->masks.all;
-	bool has_session = false;
-
-	*status = (struct path_status){
-		.portal = path->portal,
-		.discovered = path->discovered,
-		.has_been_up = path->has_been_up,
-		.latency_ns = path->latency_ns,
-		.commands = path->commands,
-		.reconnects = path->reconnects,
-		.last_error = path->last_error,
-	};
-	for_each_link(index, links) {
-		const struct link *link = &pool->links[index];
-
-		if (link->state == LINK_UP || link->state == LINK_DRAINING)
-			add_link_status(link, status);
-		has_session |= link->state != LINK_IDLE && link->visited_path == number;
-	}
-	if (path->use != PATH_USE_ENABLED)
-		status->state = has_session ? PATH_DRAINING : PATH_DISABLED;
-	else if (links & pool->masks.up)
-		status->state = links & pool->masks.held ? PATH_HELD : PATH_UP;
-	else
-		status->state = links & pool->masks.untried ? PATH_CONNECTING : PATH_DOWN;
-	return path->use != PATH_USE_DORMANT;
-}
-
-const char *path_state_name(enum path_state state)
-{
-	static const char *const names[] = {
-		[PATH_UP] = "up",
-		[PATH_CONNECTING] = "connecting",
-		[PATH_DOWN] = "down",
-		[PATH_HELD] = "held",
-		[PATH_STANDBY] = "standby",
-		[PATH_REFUSED] = "refused",
-		[PATH_DRAINING] = "draining",
-		[PATH_DISABLED] = "disabled",
-	};
-
-	return names[state];
+	for (unsigned int path = 0; path < pool->path_count; path++)
+		if (!strcasecmp(portal_target_name(&pool->paths[path].portal, usual), name))
+			links |= PATH_LINKS(path);
+	return links;
 }
 
 uint64_t pool_reconnects(const struct pool *pool)
@@ -237,16 +142,21 @@ const struct pool_links *pool_links(const struct pool *pool)
 	return &pool->masks;
 }
 
-bool pool_has_failed(const struct pool *pool, struct fault *fault)
+static bool are_all_down(const struct pool *pool, uint64_t links)
+{
+	return !(links & (pool->masks.up | pool->masks.untried | pool->false_starts));
+}
+
+bool pool_has_failed(const struct pool *pool, uint64_t links, struct fault *fault)
 {
 	const struct path *best = NULL;
 	char portal[PORTAL_TEXT_SIZE];
 
-	if (pool->masks.up || pool->masks.untried || pool->false_starts)
+	if (!are_all_down(pool, links))
 		return false;
 	/* A portal that answered and said why tells more than one that did not answer. */
 	for (const struct path *path = pool->paths; path < pool->paths + pool->path_count; path++) {
-		enum fault_kind kind = path->last_error.kind;
+		enum fault_kind kind = path->discovered ? FAULT_NONE : path->last_error.kind;
 
 		if (kind && (!best || (best->last_error.kind == FAULT_UNREACHABLE &&
 				       kind != FAULT_UNREACHABLE)))
@@ -259,15 +169,41 @@ bool pool_has_failed(const struct pool *pool, struct fault *fault)
 	return true;
 }
 
+bool pool_is_refused(const struct pool *pool, uint64_t links)
+{
+	if (!are_all_down(pool, links))
+		return false;
+	for (unsigned int number = 0; number < pool->path_count; number++) {
+		const struct path *path = &pool->paths[number];
+
+		if (links & PATH_LINKS(number) && !path->discovered &&
+		    path->last_error.kind == FAULT_ACCESS)
+			return true;
+	}
+	return false;
+}
+
 void pool_add_client(struct pool *pool, struct pool_client *client)
 {
 	list_append(&pool->clients, &client->node);
 }
 
-void pool_remove_client(struct pool_client *client)
+void pool_remove_client(struct pool *pool, struct pool_client *client)
 {
 	list_remove(&client->node);
 	list_remove(&client->waiting_node);
+	pool_wake(pool);
+}
+
+bool pool_is_clogged(struct pool *pool)
+{
+	list_for_each(node, &pool->clients) {
+		struct pool_client *client = container_of(node, struct pool_client, node);
+
+		if (client->is_hogging && client->is_hogging(client))
+			return true;
+	}
+	return false;
 }
 
 struct arena_account *pool_buffers(struct pool *pool)
@@ -278,6 +214,34 @@ struct arena_account *pool_buffers(struct pool *pool)
 struct arena_account *pool_scratch(struct pool *pool)
 {
 	return arena_root(pool->scratch);
+}
+
+bool pool_can_reach(struct pool *pool, uint64_t links, const void *buffer, size_t bytes)
+{
+	for_each_link(link, links & pool->masks.up)
+		if (!connection_can_reach(pool->links[link].connection, buffer, bytes))
+			return false;
+	return true;
+}
+
+const struct connection_task *pool_oldest_task(const struct pool *pool, unsigned int link,
+					       const uint8_t lun[SCSI_LUN_BYTES])
+{
+	return connection_oldest_task(pool->links[link].connection, lun);
+}
+
+bool pool_is_writing(const struct pool *pool, unsigned int link)
+{
+	return connection_is_writing(pool->links[link].connection);
+}
+
+uint32_t pool_credit(struct pool *pool, uint64_t links)
+{
+	uint32_t credit = 0;
+
+	for_each_link(link, links & pool->masks.up)
+		credit += connection_credit(pool->links[link].connection);
+	return credit;
 }
 
 static struct link *next_in_turn(struct pool *pool, uint64_t links)
@@ -294,6 +258,8 @@ static struct link *choose_link(struct pool *pool, uint64_t links)
 	uint64_t best_credit = 0;
 	uint64_t best_latency_ns = 1;
 
+	if (powerof2(links))
+		return &pool->links[FIRST_LINK(links)];
 	if (++pool->choices % SAMPLE_EVERY == 0) {
 		struct link *link = next_in_turn(pool, links);
 
@@ -321,8 +287,10 @@ struct connection_task *pool_take_task(struct pool *pool, uint64_t links)
 	struct link *link = links ? choose_link(pool, links) : NULL;
 	struct connection_task *task = link ? connection_task_get(link->connection) : NULL;
 
-	if (task)
+	if (task) {
 		task->owner = link;
+		task->link = link->number;
+	}
 	return task;
 }
 
@@ -335,9 +303,21 @@ void pool_send(struct connection_task *task)
 	connection_task_send(link->connection, task);
 }
 
-unsigned int pool_task_link(const struct connection_task *task)
+void pool_report_lost_write(struct pool *pool, unsigned int path, const uint8_t lun[SCSI_LUN_BYTES],
+			    const struct scsi_result *result)
 {
-	return ((const struct link *)task->owner)->number;
+	char cause[SCSI_RESULT_TEXT_SIZE];
+
+	if (result->status != SCSI_CHECK_CONDITION ||
+	    !scsi_sense_is_lost_write(scsi_sense_parse(result->sense, result->sense_bytes)))
+		return;
+	scsi_result_describe(result, cause);
+	list_for_each(node, &pool->clients) {
+		struct pool_client *client = container_of(node, struct pool_client, node);
+
+		if (pool_client_has_lun(client, path, lun))
+			client->lost_write(client, cause);
+	}
 }
 
 void pool_task_ended(const struct connection_task *task, const struct scsi_result *result)
@@ -345,10 +325,14 @@ void pool_task_ended(const struct connection_task *task, const struct scsi_resul
 	struct link *link = task->owner;
 	struct path *path = link->path;
 
-	if (result)
+	/* A path that is quick to fail must not look like a good one. */
+	if (result && result->status == SCSI_GOOD && !result->target_failure)
 		path->latency_ns = (path->latency_ns * (LATENCY_SMOOTHING - 1) +
 				    link->pool->config.scheduler->now_ns - task->sent_ns) /
 				   LATENCY_SMOOTHING;
+	if (result && result->status != SCSI_GOOD)
+		pool_report_lost_write(link->pool, LINK_PATH(link->number), task->command.lun,
+				       result);
 	pool_wake(link->pool);
 }
 
@@ -377,16 +361,16 @@ void pool_request_fence(struct pool *pool)
 	pool_announce_change(pool);
 }
 
-int pool_fence_witness(const struct pool *pool, unsigned int link, uint64_t *when_ns)
+int pool_fenced_through(const struct pool *pool, unsigned int link, uint64_t *when_ns)
 {
 	*when_ns = pool->links[link].fenced_ns;
-	return pool->links[link].witness;
+	return pool->links[link].fenced_through;
 }
 
 bool pool_can_fence(const struct pool *pool, unsigned int link)
 {
 	return pool->links[link].state != LINK_UP &&
-	       pool_link_fencing_host(&pool->links[link]) >= 0;
+	       pool_link_in_stale_group(&pool->links[link]) >= 0;
 }
 
 int pool_reset_lun(struct pool *pool, unsigned int link, const uint8_t lun[SCSI_LUN_BYTES],
@@ -396,7 +380,7 @@ int pool_reset_lun(struct pool *pool, unsigned int link, const uint8_t lun[SCSI_
 	return connection_reset_lun(pool->links[link].connection, lun, done, context);
 }
 
-void pool_drop_link(struct pool *pool, unsigned int link)
+void pool_drop_link(struct pool *pool, unsigned int link, const struct fault *cause)
 {
-	pool_link_drop(&pool->links[link]);
+	pool_link_drop(&pool->links[link], cause);
 }

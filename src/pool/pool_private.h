@@ -1,5 +1,7 @@
-/* The pool's own structures, shared by pool.c and link.c. */
+/* The pool's own structures, shared by pool.c, paths.c and link.c. */
 #pragma once
+
+#include <string.h>
 
 #include "pool/pool.h"
 
@@ -9,13 +11,11 @@
 enum link_state {
 	LINK_IDLE,	 /* no connection: backing off, or its path is not in use */
 	LINK_CONNECTING, /* to its own path */
-	LINK_VISITING,	 /* to another path of the same group, only to end its old session */
+	LINK_FENCING,	 /* to another path of the same group, only to end its old session */
 	LINK_UP,
 	LINK_DRAINING,
 	LINK_CLOSING,
 };
-
-enum path_use { PATH_USE_ENABLED, PATH_USE_DISABLED, PATH_USE_DORMANT };
 
 struct link {
 	struct pool *pool;
@@ -26,14 +26,20 @@ struct link {
 	struct timer timer;
 	uint64_t entered_ns;
 	unsigned int failures; /* since it was last up for a good while */
-	unsigned int visited_path;
-	bool visited_last; /* visits and attempts on its own path take turns */
+	uint32_t refusals;     /* of its logins, since the last that succeeded */
+	unsigned int dialled_path;
+	bool fenced_last; /* fencing logins and attempts on its own path take turns */
 	uint64_t sessions;
 	int32_t session_group; /* of the session that is up */
 	int32_t stale_group;   /* of the session that may still be there */
-	int witness;	       /* see pool_fence_witness() */
-	int visit_host; /* the witness to be, while it visits; -1 if that session has ended */
+	int fenced_through;    /* see pool_fenced_through() */
+	int fencing_beside;    /* while fencing: a link that is up at that portal, or -1 */
 	uint64_t fenced_ns;
+	/*
+	 * It has logged in beside these to no avail, or not knowing that group, which proves
+	 * nothing.
+	 */
+	uint64_t guessed_links;
 };
 
 struct path {
@@ -60,6 +66,7 @@ struct pool {
 	struct list waiting;
 	struct deferred wake;
 	struct deferred announce;
+	uint64_t last_lost_ns; /* when it was last left with no link up */
 	uint32_t choices;
 	uint32_t command_timeout_ms;
 	void (*closed)(void *context); /* set once the pool is closing */
@@ -69,11 +76,18 @@ struct pool {
 	struct link links[LINKS_MAX];
 };
 
+static inline bool pool_client_has_lun(const struct pool_client *client, unsigned int path,
+				       const uint8_t lun[SCSI_LUN_BYTES])
+{
+	return client->luns && !memcmp(client->luns[path], lun, SCSI_LUN_BYTES);
+}
+
 void pool_link_init(struct link *link, struct pool *pool, unsigned int number);
 /* Starts, drains or stops the link, as its path's use and the clients' doubts now require. */
 void pool_link_review(struct link *link);
-void pool_link_drop(struct link *link);
-/* A link that is up in the group of the link's stale session, or -1. */
-int pool_link_fencing_host(const struct link *link);
+void pool_link_drop(struct link *link, const struct fault *cause);
+void pool_link_tune(struct link *link);
+/* A link that is up in what may be the group of the link's stale session, or -1. */
+int pool_link_in_stale_group(const struct link *link);
 
 void pool_announce_change(struct pool *pool);

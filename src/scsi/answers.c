@@ -29,23 +29,33 @@ void scsi_parse_capacity_16(struct scsi_disk *disk, struct scsi_answer answer)
 void scsi_parse_capacity_10(struct scsi_disk *disk, struct scsi_answer answer)
 {
 	/* All ones stands for a size that does not fit, which is no size at all. */
-	if (answer.length < 8 || get_be32(answer.data) == UINT32_MAX)
+	disk->exceeds_capacity_10 = answer.length >= 8 && get_be32(answer.data) == UINT32_MAX;
+	if (answer.length < 8 || disk->exceeds_capacity_10)
 		return;
 	disk->blocks = (uint64_t)get_be32(answer.data) + 1;
 	disk->block_size = get_be32(answer.data + 4);
 }
 
+static void parse_mode(struct scsi_disk *disk, struct scsi_answer answer, uint8_t flags,
+		       size_t page)
+{
+	disk->is_write_protected = flags & 0x80;
+	disk->has_fua = flags & 0x10;
+	disk->tells_of_cache =
+		page + 3 <= answer.length && (answer.data[page] & 0x3f) == SCSI_MODE_PAGE_CACHING;
+	disk->has_write_cache = !disk->tells_of_cache || answer.data[page + 2] & 0x04;
+}
+
 void scsi_parse_caching_mode(struct scsi_disk *disk, struct scsi_answer answer)
 {
-	if (answer.length < 4)
-		return;
+	if (answer.length >= 4)
+		parse_mode(disk, answer, answer.data[2], 4U + answer.data[3]);
+}
 
-	size_t page = 4U + answer.data[3];
-
-	disk->is_write_protected = answer.data[2] & 0x80;
-	disk->has_fua = answer.data[2] & 0x10;
-	if (page + 3 <= answer.length && (answer.data[page] & 0x3f) == SCSI_MODE_PAGE_CACHING)
-		disk->has_write_cache = answer.data[page + 2] & 0x04;
+void scsi_parse_caching_mode_10(struct scsi_disk *disk, struct scsi_answer answer)
+{
+	if (answer.length >= 8)
+		parse_mode(disk, answer, answer.data[3], 8U + get_be16(answer.data + 6));
 }
 
 enum scsi_access scsi_parse_port_groups(struct scsi_answer answer, uint16_t port_group)
@@ -60,6 +70,7 @@ enum scsi_access scsi_parse_port_groups(struct scsi_answer answer, uint16_t port
 		/* 4 is "depends on the address", which is active for some and refers the others. */
 		return state == 0		  ? SCSI_ACCESS_OPTIMIZED
 		       : state == 1 || state == 4 ? SCSI_ACCESS_SLOWER
+		       : state == 0xf		  ? SCSI_ACCESS_IN_TRANSITION
 						  : SCSI_ACCESS_NONE;
 	}
 	return SCSI_ACCESS_OPTIMIZED;
@@ -87,28 +98,41 @@ size_t scsi_count_luns(struct scsi_answer answer)
 	return length ? (length - 8) / SCSI_LUN_BYTES : 0;
 }
 
-bool scsi_parse_lun(struct scsi_answer answer, size_t index, uint16_t *number)
+bool scsi_lists_all_luns(struct scsi_answer answer)
+{
+	return scsi_count_luns(answer) && get_be32(answer.data) <= answer.length - 8;
+}
+
+bool scsi_parse_lun(struct scsi_answer answer, size_t index, uint32_t *number)
 {
 	return index < scsi_count_luns(answer) &&
 	       scsi_lun_decode(answer.data + 8 + SCSI_LUN_BYTES * index, number);
 }
 
-bool scsi_address_like_listed(struct scsi_answer answer, uint16_t number,
+/* LUN 0 is all zeros, whatever the method of the rest. */
+static bool share_a_method(uint32_t a, uint32_t b)
+{
+	return a && b && MAX(a, b) <= SCSI_LUN_MAX && (a > UINT8_MAX) == (b > UINT8_MAX);
+}
+
+bool scsi_address_like_listed(struct scsi_answer answer, uint32_t number,
 			      uint8_t lun[SCSI_LUN_BYTES])
 {
-	uint16_t listed;
+	bool is_found = false;
+	uint32_t listed;
 
 	for (size_t i = 0; i < scsi_count_luns(answer); i++) {
-		if (!scsi_parse_lun(answer, i, &listed) || listed <= UINT8_MAX)
+		if (!scsi_parse_lun(answer, i, &listed) ||
+		    (listed != number && !share_a_method(listed, number)))
 			continue;
-
-		uint16_t method =
-			get_be16(answer.data + 8 + SCSI_LUN_BYTES * i) & ~SCSI_LUN_MAX & UINT16_MAX;
-
-		put_be64(lun, (uint64_t)(method | number) << 48);
-		return true;
+		scsi_lun_from_address(
+			(get_be16(answer.data + 8 + SCSI_LUN_BYTES * i) & SCSI_LUN_FLAT) | number,
+			lun);
+		is_found = true;
+		if (listed == number)
+			break;
 	}
-	return false;
+	return is_found;
 }
 
 bool scsi_parse_reservation(struct scsi_answer answer, struct scsi_reservation *reservation)
@@ -126,14 +150,29 @@ bool scsi_parse_reservation(struct scsi_answer answer, struct scsi_reservation *
 	return true;
 }
 
-bool scsi_keys_show_no_other_claim(struct scsi_answer answer, uint64_t key)
+bool scsi_parse_key(struct scsi_answer answer, size_t index, uint64_t *key)
 {
-	size_t length = stated_length(answer, 4, 8);
+	size_t at = 8 + 8 * index;
 
-	for (size_t at = 8; at + 8 <= length; at += 8)
-		if (get_be64(answer.data + at) == key)
+	if (at + 8 > stated_length(answer, 4, 8))
+		return false;
+	*key = get_be64(answer.data + at);
+	return true;
+}
+
+bool scsi_keys_include(struct scsi_answer answer, uint64_t key)
+{
+	uint64_t listed;
+
+	for (size_t index = 0; scsi_parse_key(answer, index, &listed); index++)
+		if (listed == key)
 			return true;
-	return length == 8 && get_be32(answer.data) == 0;
+	return false;
+}
+
+bool scsi_keys_are_untouched(struct scsi_answer answer)
+{
+	return stated_length(answer, 4, 8) == 8 && get_be32(answer.data) == 0;
 }
 
 void scsi_parse_holder_name(struct scsi_answer answer, uint64_t key, char *name, size_t size)

@@ -40,10 +40,25 @@ void scsi_build_transfer(struct scsi_command *command, enum scsi_opcode opcode, 
 	put_be32(cdb + 10, range.blocks);
 }
 
-/* An address and a count of 0 mean the whole disk, whatever its size. */
-void scsi_build_flush(struct scsi_command *command)
+void scsi_shorten_transfer(struct scsi_command *command)
 {
-	begin(command, SCSI_SYNCHRONIZE_CACHE_10, SCSI_NO_DATA, NULL, 0);
+	uint8_t *cdb = command->cdb;
+	struct scsi_range range = { get_be64(cdb + 2), get_be32(cdb + 10) };
+
+	if (range.lba + range.blocks - 1 > UINT32_MAX || range.blocks > UINT16_MAX)
+		return;
+	cdb[0] = cdb[0] == SCSI_READ_16	   ? SCSI_READ_10
+		 : cdb[0] == SCSI_WRITE_16 ? SCSI_WRITE_10
+					   : SCSI_WRITE_SAME_10;
+	memset(cdb + 2, 0, SCSI_CDB_BYTES - 2);
+	put_be32(cdb + 2, (uint32_t)range.lba);
+	put_be16(cdb + 7, (uint16_t)range.blocks);
+}
+
+/* An address and a count of 0 mean the whole disk, whatever its size. */
+void scsi_build_flush(struct scsi_command *command, enum scsi_opcode opcode)
+{
+	begin(command, opcode, SCSI_NO_DATA, NULL, 0);
 }
 
 void scsi_build_unmap(struct scsi_command *command, struct scsi_range range, uint8_t *buffer)
@@ -68,6 +83,15 @@ void scsi_build_lba_status(struct scsi_command *command, uint64_t lba, uint8_t *
 void scsi_build_test_unit_ready(struct scsi_command *command)
 {
 	begin(command, SCSI_TEST_UNIT_READY, SCSI_NO_DATA, NULL, 0);
+}
+
+/* Answered at once. The disk then says that it is becoming ready. */
+void scsi_build_start_unit(struct scsi_command *command)
+{
+	uint8_t *cdb = begin(command, SCSI_START_STOP_UNIT, SCSI_NO_DATA, NULL, 0);
+
+	cdb[1] = 1;
+	cdb[4] = 1;
 }
 
 void scsi_build_inquiry(struct scsi_command *command, uint8_t *buffer)
@@ -110,6 +134,15 @@ void scsi_build_caching_mode(struct scsi_command *command, uint8_t *buffer)
 	cdb[4] = bytes;
 }
 
+void scsi_build_caching_mode_10(struct scsi_command *command, uint8_t *buffer)
+{
+	const uint16_t bytes = 192;
+	uint8_t *cdb = ask(command, SCSI_MODE_SENSE_10, buffer, bytes);
+
+	cdb[2] = SCSI_MODE_PAGE_CACHING;
+	put_be16(cdb + 7, bytes);
+}
+
 void scsi_build_port_groups(struct scsi_command *command, uint8_t *buffer)
 {
 	uint8_t *cdb = ask(command, SCSI_MAINTENANCE_IN, buffer, SCSI_SHORT_ANSWER_BYTES);
@@ -144,4 +177,9 @@ void scsi_build_reserve_out(struct scsi_command *command, enum scsi_reserve_out_
 	put_be32(cdb + 5, SCSI_PARAMETER_BYTES);
 	put_be64(buffer, key);
 	put_be64(buffer + 8, action_key);
+}
+
+void scsi_build_persist_reservations(struct scsi_command *command)
+{
+	((uint8_t *)command->buffer)[20] |= 1;
 }

@@ -105,6 +105,8 @@ static void parse_limits(struct scsi_disk *disk, const uint8_t *page, size_t len
 		disk->max_transfer_blocks = get_be32(page + 8);
 	if (length >= 24)
 		disk->max_unmap_blocks = get_be32(page + 20);
+	if (length >= 32)
+		disk->unmap_granularity_blocks = get_be32(page + 28);
 	if (length >= 44)
 		disk->max_write_same_blocks = (uint32_t)MIN(get_be64(page + 36), UINT32_MAX);
 }
@@ -137,7 +139,7 @@ void scsi_parse_vpd(struct scsi_disk *disk, enum scsi_vpd_page page, struct scsi
 		break;
 	case SCSI_VPD_PROVISIONING:
 		disk->has_unmap = length >= 6 && (data[5] & 0x80);
-		disk->has_write_same_unmap = length >= 6 && (data[5] & 0x40);
+		disk->has_write_same_unmap = length >= 6 && (data[5] & 0x60);
 		break;
 	case SCSI_VPD_EXTENDED_INQUIRY:
 		break;
@@ -147,17 +149,4 @@ void scsi_parse_vpd(struct scsi_disk *disk, enum scsi_vpd_page page, struct scsi
 bool scsi_has_vpd(const struct scsi_disk *disk, enum scsi_vpd_page page)
 {
 	return disk->vpd_pages[page / 64] >> page % 64 & 1;
-}
-
-bool scsi_identity_is_weak(const struct scsi_disk *disk)
-{
-	/* tgt makes both from its target and LUN numbers, and LIO has none until one is set. */
-	static const char tgt_default[] = "naa.60000000000000000e000000";
-	static const char lio_default[] = "t10.LIO-ORG";
-
-	if (!strncmp(disk->designator, tgt_default, strlen(tgt_default)))
-		return true;
-	if (!*disk->designator || !strncmp(disk->designator, lio_default, strlen(lio_default)))
-		return !*disk->serial;
-	return false;
 }

@@ -2,17 +2,25 @@
 #include "base/bytes.h"
 #include "scsi/command.h"
 
-#define FLAT_ADDRESSING 0x4000U
-
-void scsi_lun_encode(uint16_t number, uint8_t lun[SCSI_LUN_BYTES])
+void scsi_lun_from_address(uint32_t address, uint8_t lun[SCSI_LUN_BYTES])
 {
-	put_be64(lun, (uint64_t)(number < 256 ? number : FLAT_ADDRESSING | number) << 48);
+	put_be64(lun, (uint64_t)(address & UINT16_MAX) << 48 | (uint64_t)(address >> 16) << 32);
 }
 
-bool scsi_lun_decode(const uint8_t lun[SCSI_LUN_BYTES], uint16_t *number)
+uint32_t scsi_lun_address(const uint8_t lun[SCSI_LUN_BYTES])
 {
-	uint16_t first_level = get_be16(lun);
+	return get_be16(lun) | (uint32_t)get_be16(lun + 2) << 16;
+}
 
-	*number = first_level & SCSI_LUN_MAX;
-	return get_be64(lun) << 16 == 0 && first_level <= (FLAT_ADDRESSING | SCSI_LUN_MAX);
+void scsi_lun_encode(uint32_t number, uint8_t lun[SCSI_LUN_BYTES])
+{
+	scsi_lun_from_address(number > UINT8_MAX && number <= SCSI_LUN_MAX ? SCSI_LUN_FLAT | number
+									   : number,
+			      lun);
+}
+
+bool scsi_lun_decode(const uint8_t lun[SCSI_LUN_BYTES], uint32_t *number)
+{
+	*number = scsi_lun_number(scsi_lun_address(lun));
+	return get_be32(lun + 4) == 0;
 }

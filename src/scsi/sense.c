@@ -17,6 +17,9 @@ static const struct {
 	const char *words;
 } code_names[] = {
 	{ ASC_BECOMING_READY, "the disk is becoming ready" },
+	{ ASC_START_REQUIRED, "the disk has to be started" },
+	{ ASC_ALLOCATING_SPACE, "the target is allocating space" },
+	{ ASC_SPACE_IS_LOW, "the thin pool has reached its threshold" },
 	{ ASC_PORT_IN_TRANSITION, "this port is changing its access state" },
 	{ ASC_PORT_STANDBY, "this port is on standby" },
 	{ ASC_PORT_UNAVAILABLE, "this port is unavailable" },
@@ -139,18 +142,42 @@ const char *scsi_result_describe(const struct scsi_result *result, char text[SCS
 
 static enum scsi_verdict judge_not_ready(uint16_t code)
 {
-	if (code == ASC_BECOMING_READY || code == ASC_PORT_IN_TRANSITION)
-		return SCSI_TRY_LATER;
+	/* Those that Linux waits for: something is in progress, such as a format or a rebuild. */
+	static const uint16_t passing[] = { ASC_BECOMING_READY,
+					    0x0404,
+					    0x0405,
+					    0x0406,
+					    0x0407,
+					    0x0408,
+					    0x0409,
+					    ASC_PORT_IN_TRANSITION,
+					    0x0411,
+					    ASC_ALLOCATING_SPACE,
+					    0x041a,
+					    0x041b,
+					    0x041d,
+					    0x0424,
+					    0x0425 };
+
+	for (size_t i = 0; i < ARRAY_LENGTH(passing); i++)
+		if (code == passing[i])
+			return SCSI_TRY_LATER;
 	if (code == ASC_PORT_STANDBY || code == ASC_PORT_UNAVAILABLE || code == ASC_PORT_OFFLINE)
 		return SCSI_OTHER_PORT;
 	return SCSI_TRY_AGAIN;
 }
 
+/* The disk has tried all that it can: an unrecovered read, or a block that it cannot find. */
+static bool is_bad_block(uint16_t code)
+{
+	return code >> 8 == 0x11 || code >> 8 == 0x13 || code >> 8 == 0x14;
+}
+
 static enum scsi_verdict judge_sense(struct scsi_sense sense)
 {
-	/* The command did not run, and an earlier write was lost: someone has to hear of that. */
+	/* It is about another command, and this one did not run. */
 	if (sense.deferred)
-		return sense.key == SENSE_RECOVERED_ERROR ? SCSI_TRY_AGAIN : SCSI_FAILED;
+		return SCSI_TRY_AGAIN;
 	if (sense.code >= ASC_GUARD_CHECK_FAILED && sense.code <= ASC_REFERENCE_TAG_CHECK_FAILED)
 		return SCSI_CORRUPT;
 	switch (sense.key) {
@@ -160,8 +187,11 @@ static enum scsi_verdict judge_sense(struct scsi_sense sense)
 		return SCSI_ATTENTION;
 	case SENSE_NOT_READY:
 		return judge_not_ready(sense.code);
+	case SENSE_NONE:
 	case SENSE_ABORTED_COMMAND:
 		return SCSI_TRY_AGAIN;
+	case SENSE_MEDIUM_ERROR:
+		return is_bad_block(sense.code) ? SCSI_FAILED : SCSI_TRY_AGAIN;
 	case SENSE_DATA_PROTECT:
 		return sense.code == ASC_OUT_OF_SPACE ? SCSI_FULL : SCSI_READ_ONLY;
 	case SENSE_ILLEGAL_REQUEST:
@@ -187,6 +217,7 @@ enum scsi_verdict scsi_result_judge(const struct scsi_result *result, struct scs
 	case SCSI_BUSY:
 	case SCSI_TASK_SET_FULL:
 		return SCSI_TRY_LATER;
+	case SCSI_ACA_ACTIVE:
 	case SCSI_TASK_ABORTED:
 		return SCSI_TRY_AGAIN;
 	case SCSI_RESERVATION_CONFLICT:

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "base/random.h"
 
 #define RINGS_BYTES (TASKS * RECEIVE_BYTES + SEND_DEPTH * REPLY_BYTES)
 #define LOGIN_TIMEOUT_MS 15000U
@@ -20,9 +21,10 @@ static void destroy(struct client *client)
 {
 	if (client->domain)
 		client->domain->provider->ops->domain_free(client->domain);
-	arena_free(client->pool);
+	arena_free(client->arena);
 	if (client->memory != MAP_FAILED)
 		munmap(client->memory, client->server->config->connection_bytes + RINGS_BYTES);
+	free(client->unit_accounts);
 	free(client->nexus.units);
 	free(client);
 }
@@ -101,7 +103,7 @@ static void check_for_life(struct client *client)
 			    SILENT_PERIODS_MAX * SILENT_PERIOD_MS / 1000);
 		return;
 	}
-	if (client->silent_periods == 1 && !client->admission.is_discovery)
+	if (client->silent_periods == 1 && !client->negotiation.is_discovery)
 		client_ping(client);
 	timer_start(client->server->scheduler, &client->timer, SILENT_PERIOD_MS);
 }
@@ -129,7 +131,7 @@ static void on_received(void *owner, const struct endpoint_message *message)
 		(size_t)((uint8_t *)message->buffer - client->tasks[0].message) / RECEIVE_BYTES;
 
 	client->heard = true;
-	session_receive(&client->tasks[index], message->length);
+	target_session_receive(&client->tasks[index], message->length);
 }
 
 static void on_completed(void *owner)
@@ -139,7 +141,13 @@ static void on_completed(void *owner)
 
 static void on_failed(void *owner, const struct fault *fault)
 {
-	client_drop(owner, "%s", fault->text);
+	const struct client *client = owner;
+
+	/* That is how most initiators end a discovery. */
+	if (client->negotiation.is_discovery && fault->detail == FAULT_PEER_CLOSED)
+		client_close(owner);
+	else
+		client_drop(owner, "%s", fault->text);
 }
 
 static void on_closed(void *owner)
@@ -161,16 +169,17 @@ static const struct endpoint_events events = {
 static int allocate(struct client *client, struct provider *provider, struct fault *fault)
 {
 	struct server *server = client->server;
-	size_t pool_bytes = server->config->connection_bytes;
+	size_t arena_bytes = server->config->connection_bytes;
 
-	client->memory = mmap(NULL, pool_bytes + RINGS_BYTES, PROT_READ | PROT_WRITE,
+	client->memory = mmap(NULL, arena_bytes + RINGS_BYTES, PROT_READ | PROT_WRITE,
 			      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	client->nexus.units = calloc(server->device.unit_count, sizeof(struct nexus_unit));
+	client->nexus.units = calloc(server->device.lun_count, sizeof(struct nexus_unit));
+	client->unit_accounts = calloc(server->device.lun_count, sizeof(struct arena_account));
 	if (client->memory != MAP_FAILED)
-		client->pool = arena_new(server->scheduler, client->memory, pool_bytes);
-	if (!client->pool || !client->nexus.units)
+		client->arena = arena_new(server->scheduler, client->memory, arena_bytes);
+	if (!client->arena || !client->nexus.units || !client->unit_accounts)
 		return fault_out_of_memory(fault);
-	return provider->ops->domain_new(provider, client->memory, pool_bytes, KEYS_AUTO,
+	return provider->ops->domain_new(provider, client->memory, arena_bytes, KEYS_AUTO,
 					 &client->domain, fault);
 }
 
@@ -206,7 +215,7 @@ static int open_endpoint(struct client *client, struct connect_request *request,
 void client_accept(struct server *server, struct connect_request *request)
 {
 	struct client *client = calloc(1, sizeof(*client));
-	uint8_t random[ADMISSION_RANDOM_BYTES];
+	uint8_t random[NEGOTIATION_RANDOM_BYTES];
 	struct fault fault;
 
 	if (!client) {
@@ -228,8 +237,8 @@ void client_accept(struct server *server, struct connect_request *request)
 		destroy(client);
 		return;
 	}
-	arc4random_buf(random, sizeof(random));
-	admission_init(&client->admission, &server->config->policy, random);
+	random_fill(random, sizeof(random));
+	target_negotiation_init(&client->negotiation, &server->config->policy, random);
 	list_append(&server->clients, &client->node);
 	client_enter(client, CLIENT_LOGIN);
 }

@@ -28,11 +28,11 @@ typedef void task_step(struct task *task);
 struct task {
 	struct client *client;
 	uint8_t *message;
-	struct list node; /* in whichever queue it waits */
+	struct list node; /* in whichever list it waits */
 	task_step *next_step;
 	task_step *post; /* while it waits for the send queue */
 	struct arena_waiter waiter;
-	struct lane_job job;
+	struct store_job job;
 
 	const uint8_t *bhs;
 	uint8_t *data;
@@ -43,8 +43,9 @@ struct task {
 	bool on_disk;
 	bool aborted;
 	bool silenced;	 /* aborted by its own initiator, which expects no response */
-	uint8_t *buffer; /* from the connection's pool */
+	uint8_t *buffer; /* from the connection's arena */
 	uint32_t buffer_bytes;
+	struct arena_account *account; /* that @buffer is charged to */
 	uint64_t fetch_sequence;
 	bool (*fence_is_clear)(const struct task *task);
 	struct request request;
@@ -59,6 +60,7 @@ struct task {
 /* A buffer that a posted request still reads. */
 struct loan {
 	uint64_t sequence;
+	struct arena_account *account;
 	void *buffer;
 	uint32_t bytes;
 };
@@ -73,18 +75,19 @@ struct client {
 	struct provider_domain *domain;
 	bool invalidates;
 
-	uint8_t *memory; /* the pool, then the receive buffers, then the reply slots */
-	struct arena *pool;
+	uint8_t *memory; /* the arena, then the receive buffers, then the reply buffers */
+	struct arena *arena;
+	struct arena_account *unit_accounts; /* by LUN, each set up at its first use */
 	uint32_t replies_sent;
 	struct loan loans[SEND_DEPTH];
 	uint32_t loans_made, loans_returned;
 	struct list blocked;  /* tasks that wait for room in the send queue */
 	struct list fetching; /* tasks whose RDMA Read is posted, in order */
 
-	struct admission admission;
+	struct target_negotiation negotiation;
 	struct nexus nexus;
 	uint32_t stat_sn, exp_cmd_sn, max_cmd_sn;
-	unsigned int in_window, on_disk, silenced;
+	unsigned int in_window, on_disk;
 	/* A LUN was reset, and the initiator has seen no StatSN from @reset_stat_sn on. */
 	bool reset_unseen;
 	uint32_t reset_stat_sn;
@@ -126,22 +129,26 @@ void client_ping(struct client *client);
 void client_send_hello_reply(struct client *client, const struct iser_hello_reply *reply);
 
 /* session.c: a message has arrived */
-void session_receive(struct task *task, uint32_t length);
+void target_session_receive(struct task *task, uint32_t length);
 
 /* login.c */
-void login_request_receive(struct task *task);
-void hello_receive(struct task *task);
-void text_receive(struct task *task);
+void target_login_receive(struct task *task);
+void target_hello_receive(struct task *task);
+void target_text_receive(struct task *task);
 
 /* command.c */
-void command_receive(struct task *task);
-/* It will not reach the disk, unless it is there already; then the unit's aborted_on_disk counts
- * it. */
-void command_abort(struct task *task, bool silence);
+void target_command_receive(struct task *task);
+/*
+ * The command will not reach the disk. If it is there already, the unit's aborted_on_disk counts
+ * it.
+ */
+void target_command_abort(struct task *task, bool silence);
 
 /* management.c */
 void management_receive(struct task *task);
-void logout_receive(struct task *task);
+void target_logout_receive(struct task *task);
 void management_abort_commands(struct device *device, const struct initiator_port *port,
 			       struct unit *unit);
+/* Aborts the commands that @client has sent to @unit. */
+void management_fence_client(struct client *client, const struct unit *unit);
 bool management_unit_is_quiet(const struct task *task);

@@ -14,7 +14,10 @@ static void put_residual(const struct task *task, uint32_t moved, uint8_t *reply
 
 	if (moved == expected)
 		return;
-	reply[BHS_FLAGS] |= moved > expected ? ISCSI_RESIDUAL_OVERFLOW : ISCSI_RESIDUAL_UNDERFLOW;
+
+	uint8_t flag = moved > expected ? ISCSI_RESIDUAL_OVERFLOW : ISCSI_RESIDUAL_UNDERFLOW;
+
+	reply[BHS_FLAGS] |= flag;
 	put_be32(reply + BHS_RESIDUAL, moved > expected ? moved - expected : expected - moved);
 }
 
@@ -27,7 +30,6 @@ static void respond(struct task *task)
 
 	task->is_live_command = false;
 	if (task->silenced) {
-		client->silenced--;
 		deferred_schedule(client->server->scheduler, &client->server->check_fences);
 		task_release(task);
 		return;
@@ -45,24 +47,29 @@ static void respond(struct task *task)
 	task_reply(task);
 }
 
-static void run_on_disk(struct lane_job *job)
+static void take_step(struct task *task, enum request_step step);
+
+static void run_on_disk(struct store_job *job)
 {
 	request_run(&container_of(job, struct task, job)->request);
 }
 
-static void return_from_disk(struct lane_job *job)
+static void return_from_disk(struct store_job *job)
 {
 	struct task *task = container_of(job, struct task, job);
 	struct client *client = task->client;
 	struct server *server = client->server;
+	enum request_step step;
 
 	task->on_disk = false;
 	client->on_disk--;
 	task->request.unit->aborted_on_disk -= task->aborted;
+	task->request.unit->writes_on_disk -= request_writes(&task->request);
+	step = request_finish(&task->request);
 	if (!list_is_empty(&server->fences))
 		deferred_schedule(server->scheduler, &server->check_fences);
 	if (client->state != CLIENT_CLOSING) {
-		respond(task);
+		take_step(task, step);
 		return;
 	}
 	task->is_live_command = false;
@@ -71,15 +78,16 @@ static void return_from_disk(struct lane_job *job)
 
 static void send_to_disk(struct task *task, bool in_order)
 {
-	struct lanes *lanes = task->client->server->lanes;
-
 	task->on_disk = true;
 	task->client->on_disk++;
-	task->job = (struct lane_job){ .run = run_on_disk, .done = return_from_disk };
-	if (in_order)
-		lanes_submit_in_order(lanes, task->request.unit->number, &task->job);
-	else
-		lanes_submit(lanes, &task->job);
+	task->request.unit->writes_on_disk += request_writes(&task->request);
+	task->job = (struct store_job){
+		.run = run_on_disk,
+		.done = return_from_disk,
+		.lun = task->request.unit->number,
+		.in_order = in_order,
+	};
+	store_threads_submit(task->client->server->threads, &task->job);
 }
 
 static void execute(struct task *task)
@@ -90,6 +98,21 @@ static void execute(struct task *task)
 		task->request.status = SCSI_TASK_ABORTED;
 	else
 		step = request_start(&task->request);
+	take_step(task, step);
+}
+
+static bool no_change_is_under_way(const struct task *task)
+{
+	return task->aborted || !task->request.unit->change;
+}
+
+static bool writes_are_not_held(const struct task *task)
+{
+	return task->aborted || !task->request.unit->holds_writes;
+}
+
+static void take_step(struct task *task, enum request_step step)
+{
 	switch (step) {
 	case REQUEST_DONE:
 		respond(task);
@@ -100,6 +123,12 @@ static void execute(struct task *task)
 		break;
 	case REQUEST_AWAIT_FENCE:
 		task_await_fence(task, management_unit_is_quiet, respond);
+		break;
+	case REQUEST_AWAIT_CHANGE:
+		task_await_fence(task, no_change_is_under_way, execute);
+		break;
+	case REQUEST_AWAIT_RESUME:
+		task_await_fence(task, writes_are_not_held, execute);
 		break;
 	}
 }
@@ -118,7 +147,7 @@ static void fill_buffer(struct task *task)
 /* What is wrong with the PDU as a carrier of data, whatever its CDB says; or NULL. */
 static const char *find_framing_error(const struct task *task)
 {
-	const struct iscsi_parameters *agreed = &task->client->admission.agreed;
+	const struct iscsi_parameters *agreed = &task->client->negotiation.agreed;
 	uint8_t flags = task->bhs[BHS_FLAGS];
 
 	if (task->data_bytes &&
@@ -146,7 +175,7 @@ static bool pdu_suits_cdb(const struct task *task)
 	       !expected_bytes(task);
 }
 
-void command_receive(struct task *task)
+void target_command_receive(struct task *task)
 {
 	struct client *client = task->client;
 	const char *framing_error = find_framing_error(task);
@@ -159,7 +188,7 @@ void command_receive(struct task *task)
 	task->is_live_command = true;
 	request->device = &client->server->device;
 	request->nexus = &client->nexus;
-	request->unit = device_find_unit(request->device, task->bhs + BHS_LUN);
+	request->unit = device_find_unit(request->device, request->nexus, task->bhs + BHS_LUN);
 	request->cdb = task->bhs + BHS_CDB;
 	request->may_predate_reset = client->reset_unseen;
 	if (!request_decode(request)) {
@@ -176,13 +205,10 @@ void command_receive(struct task *task)
 	}
 }
 
-void command_abort(struct task *task, bool silence)
+void target_command_abort(struct task *task, bool silence)
 {
 	if (task->on_disk && !task->aborted)
 		task->request.unit->aborted_on_disk++;
 	task->aborted = true;
-	if (silence && !task->silenced) {
-		task->silenced = true;
-		task->client->silenced++;
-	}
+	task->silenced |= silence;
 }

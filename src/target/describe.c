@@ -115,15 +115,21 @@ bool report_luns_decode(struct request *request)
 	if (request->cdb[2] > SELECT_ALL)
 		return request_refuse_cdb(request);
 	return request_expect_answer(request, get_be32(request->cdb + 6),
-				     8 + request->device->unit_count * SCSI_LUN_BYTES);
+				     8 + request->device->lun_count * SCSI_LUN_BYTES);
 }
 
 enum request_step report_luns_start(struct request *request)
 {
-	unsigned int count = request->cdb[2] == SELECT_WELL_KNOWN ? 0 : request->device->unit_count;
+	unsigned int end = request->cdb[2] == SELECT_WELL_KNOWN ? 0 : request->device->lun_count;
+	uint32_t bytes = 0;
 
-	put_be32(request->buffer, count * SCSI_LUN_BYTES);
-	for (unsigned int i = 0; i < count; i++)
-		scsi_lun_encode((uint16_t)i, request->buffer + 8 + i * SCSI_LUN_BYTES);
-	return request_answer(request, 8 + count * SCSI_LUN_BYTES);
+	for (unsigned int lun = 0; lun < end; lun++) {
+		if (request->nexus->units[lun].is_mapped) {
+			scsi_lun_encode(lun, request->buffer + 8 + bytes);
+			bytes += SCSI_LUN_BYTES;
+		}
+	}
+	put_be32(request->buffer, bytes);
+	request->nexus->luns_changed = false;
+	return request_answer(request, 8 + bytes);
 }

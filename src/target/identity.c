@@ -9,6 +9,8 @@
 
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/hash.h"
+#include "base/kernel_abi.h"
 #include "base/list.h"
 #include "base/text.h"
 #include "store.h"
@@ -60,7 +62,7 @@ static bool hash_device(struct sha256_ctx *hash, int fd, const struct statx *dev
 	}
 	hash_file(hash, "/proc/sys/kernel/random/boot_id");
 	hash_attribute(hash, device, "", "dev");
-	ioctl(fd, BLKGETDISKSEQ, &sequence);
+	ioctl(fd, LINUX_BLKGETDISKSEQ, &sequence);
 	hash_number(hash, sequence);
 	return false;
 }
@@ -94,6 +96,6 @@ bool store_identify(const struct store *store, const char *path,
 		lasting = hash_device(&hash, store->fd, &status);
 	else
 		hash_inode(&hash, &status, path);
-	sha256_digest(&hash, STORE_IDENTITY_BYTES, identity);
+	hash_finish(&nettle_sha256, &hash, identity, STORE_IDENTITY_BYTES);
 	return lasting;
 }

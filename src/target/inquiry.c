@@ -1,6 +1,7 @@
 /* INQUIRY: the standard data and the pages of vital product data (SPC-4 and SBC-3). */
 #include <stdio.h>
 
+#include "base/build.h"
 #include "operation.h"
 #include "scsi/codes.h"
 
@@ -56,7 +57,7 @@ static size_t designators_page(const struct unit *unit, uint8_t *page)
 	naa[1] = NAA;
 	naa[3] = 8;
 	memcpy(naa + 4, unit->identity, 8);
-	naa[4] = NAA_LOCAL | (naa[4] & 0x0f);
+	naa[4] = (uint8_t)(NAA_LOCAL | (naa[4] & 0x0f));
 
 	vendor[0] = ASCII;
 	vendor[1] = T10_VENDOR;

@@ -29,10 +29,10 @@ static void open_session(struct task *task)
 
 	server->last_tsih = (uint16_t)(server->last_tsih % UINT16_MAX + 1);
 	put_be16(task->reply + BHS_TSIH, server->last_tsih);
-	client_enter(client,
-		     client->admission.agreed.hello_required ? CLIENT_HELLO : CLIENT_FULL_FEATURE);
-	log_info(client->peer, "%s logged in%s", client->admission.port.name,
-		 client->admission.is_discovery ? " for discovery" : "");
+	client_enter(client, client->negotiation.agreed.hello_required ? CLIENT_HELLO
+								       : CLIENT_FULL_FEATURE);
+	log_info(client->peer, "%s logged in%s", client->negotiation.port.name,
+		 client->negotiation.is_discovery ? " for discovery" : "");
 	task_reply(task);
 }
 
@@ -42,7 +42,7 @@ static void reinstate(struct task *task)
 	struct client *client = task->client;
 	struct server *server = client->server;
 
-	client->nexus.port = client->admission.port;
+	client->nexus.port = client->negotiation.port;
 	list_for_each(node, &server->clients) {
 		struct client *other = container_of(node, struct client, node);
 
@@ -51,7 +51,7 @@ static void reinstate(struct task *task)
 			client_close(other);
 		}
 	}
-	list_append(&server->device.nexuses, &client->nexus.node);
+	device_add_nexus(&server->device, &client->nexus);
 	client_enter(client, CLIENT_REINSTATING);
 	task_await_fence(task, old_sessions_are_gone, open_session);
 }
@@ -60,43 +60,43 @@ static void negotiate(struct task *task)
 {
 	struct key_writer answer = { .text = (char *)task->buffer, .capacity = task->buffer_bytes };
 	struct client *client = task->client;
-	struct admission *admission = &client->admission;
-	enum admission_outcome outcome;
+	struct target_negotiation *negotiation = &client->negotiation;
+	enum target_negotiation_outcome outcome;
 	struct fault fault;
 
 	client->exp_cmd_sn = get_be32(task->bhs + BHS_CMD_SN);
-	outcome = admission_step(admission, task->bhs, task->data, task->data_bytes, task->reply,
-				 &answer, &fault);
+	outcome = target_negotiation_step(negotiation, task->bhs, task->data, task->data_bytes,
+					  task->reply, &answer, &fault);
 	task->segment_bytes = (uint32_t)answer.length;
 	switch (outcome) {
-	case ADMISSION_CONTINUES:
+	case NEGOTIATION_CONTINUES:
 		task_reply(task);
 		break;
-	case ADMISSION_REFUSED:
+	case NEGOTIATION_REFUSED:
 		log_warning(client->peer, "refused the login of %s: %s",
-			    *admission->port.name ? admission->port.name : "an initiator",
+			    *negotiation->port.name ? negotiation->port.name : "an initiator",
 			    fault.text);
 		client_enter(client, CLIENT_ENDING);
 		task_reply(task);
 		break;
-	case ADMISSION_COMPLETE:
-		if (admission->is_discovery)
+	case NEGOTIATION_COMPLETE:
+		if (negotiation->is_discovery)
 			open_session(task);
 		else
 			reinstate(task);
 	}
 }
 
-void login_request_receive(struct task *task)
+void target_login_receive(struct task *task)
 {
-	/* A login is over long before it could use up the pool, so this never has to wait. */
+	/* A login is over long before it could use up the arena, so this never has to wait. */
 	if (bhs_opcode(task->bhs) == ISCSI_OP_LOGIN_REQUEST)
 		task_get_buffer(task, ISCSI_SEGMENT_BYTES, negotiate);
 	else
 		client_drop(task->client, "it sent another PDU before it had logged in");
 }
 
-void hello_receive(struct task *task)
+void target_hello_receive(struct task *task)
 {
 	struct iser_hello hello = iser_hello_decode(task->message);
 	struct client *client = task->client;
@@ -123,12 +123,12 @@ static void write_portal(const struct client *client, const struct sockaddr_stor
 	char address[ADDRESS_TEXT_SIZE], value[ADDRESS_TEXT_SIZE + 8];
 	struct sockaddr_storage reported = *portal;
 
-	if (portal_is_wildcard(portal)) {
+	if (server_address_is_wildcard(portal)) {
 		reported = client->local;
 		/* The port is at the same place in both families. */
 		((struct sockaddr_in *)&reported)->sin_port = htons(address_port(portal));
 	}
-	if (portal_is_wildcard(&reported) ||
+	if (server_address_is_wildcard(&reported) ||
 	    (address_is_loopback(&reported) && !address_is_loopback(&client->local)))
 		return;
 	text_format(value, sizeof(value), "%s,%u", address_format(&reported, address),
@@ -140,13 +140,13 @@ static void write_targets(const struct client *client, const char *wanted,
 			  struct key_writer *answer)
 {
 	const struct server *server = client->server;
-	const struct login_policy *policy = &server->config->policy;
+	const struct target_policy *policy = &server->config->policy;
 
 	if (*wanted && strcmp(wanted, "All") != 0 && strcasecmp(wanted, policy->target_name) != 0)
 		return;
-	if (!login_policy_admits(policy, client->admission.port.name)) {
+	if (!target_policy_allows(policy, client->negotiation.port.name)) {
 		log_warning(client->peer, "hid the target from %s, which is not on the access list",
-			    client->admission.port.name);
+			    client->negotiation.port.name);
 		return;
 	}
 	key_write(answer, "TargetName", policy->target_name);
@@ -171,12 +171,12 @@ static void answer_text(struct task *task)
 	task_reply(task);
 }
 
-void text_receive(struct task *task)
+void target_text_receive(struct task *task)
 {
 	if (task->bhs[BHS_FLAGS] != ISCSI_FINAL ||
 	    !keys_are_well_formed(task->data, task->data_bytes))
 		task_reject(task, ISCSI_REJECT_INVALID_FIELD);
 	else
-		task_get_buffer(task, task->client->admission.agreed.send_segment_bytes,
+		task_get_buffer(task, task->client->negotiation.agreed.send_segment_bytes,
 				answer_text);
 }

@@ -8,19 +8,24 @@
 #include <unistd.h>
 
 #include "base/address.h"
+#include "base/build.h"
 #include "base/log.h"
 #include "input/quantity.h"
 #include "input/url.h"
 #include "iwarp/iwarp.h"
 #include "options.h"
+#include "pool_files.h"
+#include "pool_socket.h"
 #include "verbs/verbs.h"
 
 struct program {
 	struct serve_options options;
 	struct unit *units;
 	unsigned int open_units;
+	struct disk_pool *pool;
+	struct pool_socket *pool_socket;
 	struct worker *worker;
-	struct lanes *lanes;
+	struct store_threads *threads;
 	struct provider *verbs, *soft;
 	struct server server;
 	struct fault fault;
@@ -49,6 +54,8 @@ static int open_units(struct program *program)
 		files.rlim_cur = files.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
+	if (options->pool_directory)
+		return disk_pool_open(options->pool_directory, &program->pool, &program->fault);
 	program->units = calloc(options->unit_count, sizeof(*program->units));
 	if (!program->units)
 		return fault_out_of_memory(&program->fault);
@@ -86,19 +93,26 @@ static int choose_provider(struct program *program, const struct sockaddr_storag
 {
 	if (program->options.rdma != RDMA_AUTO)
 		return program->options.rdma == RDMA_VERBS;
-	if (portal_is_wildcard(address))
+	if (server_address_is_wildcard(address))
 		return verbs_device_count() > 0;
 	return verbs_route_has_device(address, address, &program->fault);
 }
 
 static int open_portal(struct program *program, struct portal *portal)
 {
-	const struct login_policy *policy = &program->options.server.policy;
+	const struct target_policy *policy = &program->options.server.policy;
 	struct listening listening = { .program = program };
 	char text[PORTAL_TEXT_SIZE];
 	int result =
 		address_resolve(portal->host, portal->port, &listening.address, 1, &program->fault);
 
+	if (result >= 0 && program->pool && !program->options.advertised_count &&
+	    server_address_is_wildcard(&listening.address))
+		return fault_set(
+			&program->fault, FAULT_USAGE,
+			"a pool cannot give %s in its disks' URLs; add --advertise with an "
+			"address that initiators can reach",
+			portal->host);
 	if (result >= 0)
 		result = choose_provider(program, &listening.address);
 	if (result < 0)
@@ -120,14 +134,27 @@ static int open_portal(struct program *program, struct portal *portal)
 	return 0;
 }
 
+static struct pool_address advertised_address(const struct serve_options *options)
+{
+	return (struct pool_address){
+		.target_name = options->server.policy.target_name,
+		.portals = options->advertised_count ? options->advertised : options->portals,
+		.portal_count = options->advertised_count ? options->advertised_count
+							  : options->portal_count,
+	};
+}
+
 /* Nothing connects to a wildcard, so the URL of such a portal has this host's name. */
 static int print_urls(struct program *program)
 {
 	struct portal portal = program->options.portals[0];
 	char url[URL_TEXT_SIZE];
 
-	if (portal_is_wildcard(&program->server.portals[0].address))
+	if (server_address_is_wildcard(&program->server.portals[0].address))
 		gethostname(portal.host, sizeof(portal.host) - 1);
+	if (program->pool)
+		puts(url_format(TRANSPORT_ISER, advertised_address(&program->options).portals,
+				program->options.server.policy.target_name, URL_NO_LUN, url));
 	for (unsigned int lun = 0; lun < program->open_units; lun++)
 		puts(url_format(TRANSPORT_ISER, &portal, program->options.server.policy.target_name,
 				(int32_t)lun, url));
@@ -149,15 +176,22 @@ static int start(struct program *program, const sigset_t *awaited)
 	if (!error)
 		error = worker_new("target", &program->worker);
 	if (!error)
-		error = lanes_new(worker_loop(program->worker), &program->lanes);
+		error = store_threads_new(worker_loop(program->worker), &program->threads);
 	if (error)
 		return fault_set(&program->fault, FAULT_HOST, "cannot start its threads: %s",
 				 strerror(-error));
 	server_init(&program->server, &program->options.server,
-		    loop_scheduler(worker_loop(program->worker)), program->lanes, program->units,
+		    loop_scheduler(worker_loop(program->worker)), program->threads, program->units,
 		    program->open_units);
+	if (program->pool)
+		disk_pool_serve(program->pool,
+				(struct live_server){ program->worker, &program->server });
 	for (unsigned int i = 0; i < program->options.portal_count && !error; i++)
 		error = open_portal(program, &program->options.portals[i]);
+	if (program->pool && !error)
+		error = pool_socket_open(program->options.pool_socket, program->pool,
+					 advertised_address(&program->options),
+					 &program->pool_socket, &program->fault);
 	return error ? error : print_urls(program);
 }
 
@@ -210,11 +244,12 @@ static void free_providers(void *argument)
 
 static void stop(struct program *program)
 {
-	if (program->lanes) {
+	pool_socket_close(program->pool_socket);
+	if (program->threads) {
 		worker_await(program->worker, stop_on_worker, &program->server);
 		worker_call(program->worker, free_providers, program);
 	}
-	lanes_free(program->lanes);
+	store_threads_free(program->threads);
 	if (program->worker)
 		worker_free(program->worker);
 	for (struct unit *unit = program->units; program->open_units;
@@ -227,6 +262,7 @@ static void stop(struct program *program)
 		unit_close(unit);
 	}
 	free(program->units);
+	disk_pool_close(program->pool, &program->fault);
 	log_stop_writer();
 }
 
@@ -263,6 +299,8 @@ int main(int argc, char **argv)
 			fputs(serve_usage, stdout);
 		else if (program.options.wants_version)
 			puts("iser-target " ISER_ATTACH_VERSION);
+		else if (program.options.makes_pool)
+			pool_files_make(program.options.pool_directory, &program.fault);
 		else
 			serve(&program);
 	}

@@ -30,6 +30,7 @@ struct operation {
 	bool (*decode)(struct request *request);
 	enum request_step (*start)(struct request *request);
 	void (*run)(struct request *request);
+	enum request_step (*finish)(struct request *request);
 };
 
 unsigned int cdb_bytes(uint8_t opcode);
@@ -77,8 +78,10 @@ void unmap_run(struct request *request);
 bool lba_status_decode(struct request *request);
 void lba_status_run(struct request *request);
 
-/* reservation.c and reservation_report.c */
+/* reservation_change.c and reservation_report.c */
 bool reserve_out_decode(struct request *request);
 enum request_step reserve_out_start(struct request *request);
+void reserve_out_run(struct request *request);
+enum request_step reserve_out_finish(struct request *request);
 bool reserve_in_decode(struct request *request);
 enum request_step reserve_in_start(struct request *request);

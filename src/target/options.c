@@ -10,6 +10,7 @@
 #include "input/name.h"
 #include "input/quantity.h"
 #include "input/secret.h"
+#include "pool.h"
 
 #define DEFAULT_TARGET_NAME "iqn.2026-12.io.iser-attach:target"
 #define DEFAULT_CONNECTION_BYTES (4 * MIB)
@@ -20,6 +21,7 @@ _Static_assert(CONNECTION_BYTES_LEAST >= REQUEST_BUFFER_BYTES_MAX, "any request 
 
 const char serve_usage[] =
 	"usage: iser-target [OPTION...] FILE...\n"
+	"       iser-target [OPTION...] --pool DIR\n"
 	"Serves files and block devices as LUNs 0, 1, 2... over iSER, and prints their URLs.\n"
 	"\n"
 	"  iser-target disk.img --size 1G\n"
@@ -33,12 +35,18 @@ const char serve_usage[] =
 	"  --protection               keep and check T10 protection information\n"
 	"  --serial TEXT              the identity of a single LUN; default: from the file\n"
 	"  --lun FILE,KEY[=VALUE]...  a FILE with its own values for the five options above\n"
+	"  --state-dir DIR            where to store reservations; default: beside each FILE\n"
+	"Pool\n"
+	"  --make-pool DIR            make an empty pool, unless DIR has one, and exit\n"
+	"  --pool DIR                 serve the disks in DIR, and make and delete them on request\n"
+	"  --pool-socket PATH         where it takes requests; default: DIR/control.sock\n"
+	"  --advertise ADDRESS[:PORT] repeatable: the portals in its replies; default: --listen\n"
 	"Portals\n"
 	"  --listen ADDRESS[:PORT]    repeatable; port 0 picks one; default: 127.0.0.1:3260\n"
 	"  --name IQN                 default: " DEFAULT_TARGET_NAME "\n"
 	"  --rdma auto|verbs|soft     an RDMA device, or the built-in iWARP; default: auto\n"
 	"Access\n"
-	"  --allow IQN                repeatable: admit only these initiators\n"
+	"  --allow IQN                repeatable: allow only these initiators\n"
 	"  --chap-user NAME --chap-secret-file FILE\n"
 	"                             what initiators must know\n"
 	"  --target-chap-user NAME --target-chap-secret-file FILE\n"
@@ -63,6 +71,11 @@ enum option_id {
 	OPTION_PROTECTION,
 	OPTION_SERIAL,
 	OPTION_LUN,
+	OPTION_STATE_DIR,
+	OPTION_MAKE_POOL,
+	OPTION_POOL,
+	OPTION_POOL_SOCKET,
+	OPTION_ADVERTISE,
 	OPTION_LISTEN,
 	OPTION_NAME,
 	OPTION_RDMA,
@@ -93,6 +106,11 @@ static const struct option long_options[] = {
 	{ "protection", no_argument, NULL, OPTION_PROTECTION },
 	{ "serial", required_argument, NULL, OPTION_SERIAL },
 	{ "lun", required_argument, NULL, OPTION_LUN },
+	{ "state-dir", required_argument, NULL, OPTION_STATE_DIR },
+	{ "make-pool", required_argument, NULL, OPTION_MAKE_POOL },
+	{ "pool", required_argument, NULL, OPTION_POOL },
+	{ "pool-socket", required_argument, NULL, OPTION_POOL_SOCKET },
+	{ "advertise", required_argument, NULL, OPTION_ADVERTISE },
 	{ "listen", required_argument, NULL, OPTION_LISTEN },
 	{ "name", required_argument, NULL, OPTION_NAME },
 	{ "rdma", required_argument, NULL, OPTION_RDMA },
@@ -124,6 +142,12 @@ static int set_serial(struct unit_options *unit, const char *value, struct fault
 				 UNIT_SERIAL_SIZE - 1);
 	unit->serial = value;
 	return 0;
+}
+
+static int set_path(const char **path, const char *value, struct fault *fault)
+{
+	*path = value;
+	return *value ? 0 : fault_set(fault, FAULT_USAGE, "it needs a value");
 }
 
 static int set_unit_option(struct unit_options *unit, int id, const char *value,
@@ -198,6 +222,22 @@ static int add_portal(struct serve_options *options, const char *value, struct f
 	return error;
 }
 
+static int add_advertised(struct serve_options *options, const char *value, struct fault *fault)
+{
+	struct portal *portal = &options->advertised[options->advertised_count];
+	int error;
+
+	if (options->advertised_count == SERVER_PORTALS_MAX)
+		return fault_set(fault, FAULT_USAGE, "at most %d may be given", SERVER_PORTALS_MAX);
+	options->advertised_count++;
+	error = portal_parse(value, portal, fault);
+	if (!error && !portal->host[strspn(portal->host, "0.:")])
+		return fault_set(fault, FAULT_USAGE,
+				 "nothing can connect to %s; give an address of this host",
+				 portal->host);
+	return error;
+}
+
 static int set_rdma(struct serve_options *options, const char *value, struct fault *fault)
 {
 	static const char *const names[] = {
@@ -237,9 +277,19 @@ static int set_user(struct chap_credentials *credentials, const char *value, str
 static int set_valued_option(struct serve_options *options, int id, const char *value,
 			     struct fault *fault)
 {
-	struct login_policy *policy = &options->server.policy;
+	struct target_policy *policy = &options->server.policy;
 
 	switch (id) {
+	case OPTION_MAKE_POOL:
+		options->makes_pool = true;
+		return set_path(&options->pool_directory, value, fault);
+	case OPTION_POOL:
+		options->server.adds_units = true;
+		return set_path(&options->pool_directory, value, fault);
+	case OPTION_POOL_SOCKET:
+		return set_path(&options->pool_socket, value, fault);
+	case OPTION_ADVERTISE:
+		return add_advertised(options, value, fault);
 	case OPTION_LISTEN:
 		return add_portal(options, value, fault);
 	case OPTION_NAME:
@@ -331,7 +381,9 @@ static int read_arguments(int argc, char **argv, struct serve_options *options,
 		else if (id == OPTION_LUN) {
 			files[options->unit_count].path = strsep(&rest, ",");
 			files[options->unit_count++].keys = rest;
-		} else if (id < OPTION_LUN)
+		} else if (id == OPTION_STATE_DIR)
+			error = set_path(&common->state_directory, optarg, fault);
+		else if (id < OPTION_LUN)
 			error = set_unit_option(common, id, optarg, fault);
 		else
 			error = set_valued_option(options, id, optarg, fault);
@@ -346,6 +398,8 @@ static int read_arguments(int argc, char **argv, struct serve_options *options,
 static int finish_units(struct serve_options *options, const struct unit_options *common,
 			const struct named_file *files, struct fault *fault)
 {
+	if (options->pool_socket || options->advertised_count)
+		return fault_set(fault, FAULT_USAGE, "--pool-socket and --advertise need --pool");
 	if (!options->unit_count)
 		return fault_set(fault, FAULT_USAGE,
 				 "name a file to serve, such as: iser-target disk.img --size 1G");
@@ -371,7 +425,22 @@ static int finish_units(struct serve_options *options, const struct unit_options
 	return 0;
 }
 
-static int check_policy(const struct login_policy *policy, struct fault *fault)
+static int check_pool(const struct serve_options *options, const struct unit_options *common,
+		      struct fault *fault)
+{
+	if (options->unit_count)
+		return fault_set(
+			fault, FAULT_USAGE,
+			"--pool serves only its own disks; serve files with another iser-target");
+	if (common->store.size_bytes || common->store.read_only || common->protection ||
+	    common->serial || common->state_directory || common->block_size != POOL_BLOCK_BYTES)
+		return fault_set(fault, FAULT_USAGE,
+				 "--size, --block-size, --read-only, --protection, --serial and "
+				 "--state-dir are for files; leave them out with --pool");
+	return 0;
+}
+
+static int check_policy(const struct target_policy *policy, struct fault *fault)
 {
 	const struct chap_credentials *chap = &policy->chap, *target = &policy->target_chap;
 	const char *oddity = iscsi_name_oddity(policy->target_name);
@@ -414,7 +483,8 @@ int serve_options_parse(int argc, char **argv, struct serve_options *options, st
 	}
 	error = read_arguments(argc, argv, options, &common, files, fault);
 	if (!error && !options->wants_help && !options->wants_version) {
-		error = finish_units(options, &common, files, fault);
+		error = options->pool_directory ? check_pool(options, &common, fault)
+						: finish_units(options, &common, files, fault);
 		if (!error)
 			error = check_policy(&options->server.policy, fault);
 		if (!error && !options->portal_count)

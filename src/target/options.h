@@ -11,6 +11,11 @@ struct serve_options {
 	unsigned int unit_count;
 	struct portal portals[SERVER_PORTALS_MAX];
 	unsigned int portal_count;
+	const char *pool_directory; /* NULL to serve @units */
+	bool makes_pool;
+	const char *pool_socket; /* NULL for the default */
+	struct portal advertised[SERVER_PORTALS_MAX];
+	unsigned int advertised_count;
 	enum rdma_choice rdma;
 	bool ask_for_crc;
 	bool verbose;

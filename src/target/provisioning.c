@@ -42,7 +42,7 @@ void write_same_run(struct request *request)
 	if (request->with_tuples &&
 	    !request_check_tuple(request, block, request->lba, block + size))
 		return;
-	if (!request->transfer_bytes || (!block[0] && !memcmp(block, block + 1, size - 1))) {
+	if (!request->transfer_bytes || is_all_zeros(block, size)) {
 		error = zero_blocks(unit, request->lba, blocks, request->cdb[1] & SCSI_FLAG_UNMAP);
 	} else {
 		error = store_fill(&unit->data, block, size, request->lba * size,

@@ -15,16 +15,16 @@ static enum request_step report_opcodes_start(struct request *request);
 #define ANY4 ANY2, ANY2
 #define ANY8 ANY4, ANY4
 #define GROUP 0x1f
-#define READING false, CLASS_READS, transfer_decode, read_start, read_run
-#define WRITING false, CLASS_WRITES, transfer_decode, write_start, write_run
-#define FLUSHING false, CLASS_FLUSHES, range_decode, NULL, flush_run
-#define REPEATING false, CLASS_WRITES, write_same_decode, NULL, write_same_run
+#define READING false, CLASS_READS, transfer_decode, read_start, read_run, NULL
+#define WRITING false, CLASS_WRITES, transfer_decode, write_start, write_run, NULL
+#define FLUSHING false, CLASS_FLUSHES, range_decode, NULL, flush_run, NULL
+#define REPEATING false, CLASS_WRITES, write_same_decode, NULL, write_same_run, NULL
 #define RESERVE_IN(action)                                                                       \
 	{ SCSI_PERSISTENT_RESERVE_IN, action, [7] = ANY2 }, true, CLASS_ASKS, reserve_in_decode, \
-		reserve_in_start, NULL
+		reserve_in_start, NULL, NULL
 #define RESERVE_OUT(action)                                                          \
 	{ SCSI_PERSISTENT_RESERVE_OUT, action, 0xff, [5] = ANY4 }, true, CLASS_ASKS, \
-		reserve_out_decode, reserve_out_start, NULL
+		reserve_out_decode, reserve_out_start, reserve_out_run, reserve_out_finish
 
 /* The commonest come first. */
 static const struct operation operations[] = {
@@ -156,28 +156,6 @@ enum request_step request_answer(struct request *request, size_t bytes)
 	return REQUEST_DONE;
 }
 
-struct unit *device_find_unit(const struct device *device, const uint8_t lun[SCSI_LUN_BYTES])
-{
-	uint16_t number;
-
-	if (!scsi_lun_decode(lun, &number) || number >= device->unit_count)
-		return NULL;
-	return &device->units[number];
-}
-
-void nexus_raise(struct nexus *nexus, const struct unit *unit, enum attention attention)
-{
-	nexus->units[unit->number].attentions |= (uint8_t)(1U << attention);
-}
-
-void device_set_capacity(struct device *device, struct unit *unit, uint64_t blocks)
-{
-	unit->blocks = blocks;
-	list_for_each(node, &device->nexuses)
-		nexus_raise(container_of(node, struct nexus, node), unit,
-			    ATTENTION_CAPACITY_CHANGED);
-}
-
 /* ASC_NONE if nothing is pending. */
 static enum scsi_sense_code take_attention(const struct request *request)
 {
@@ -192,7 +170,17 @@ static enum scsi_sense_code take_attention(const struct request *request)
 	int first = __builtin_ffs(state->attentions);
 
 	state->attentions &= (uint8_t)(state->attentions - 1);
-	return first ? codes[first - 1] : ASC_NONE;
+	if (first)
+		return codes[first - 1];
+	if (!request->nexus->luns_changed)
+		return ASC_NONE;
+	request->nexus->luns_changed = false;
+	return ASC_LUNS_CHANGED;
+}
+
+bool request_writes(const struct request *request)
+{
+	return request->operation && request->operation->class == CLASS_WRITES;
 }
 
 /*
@@ -204,7 +192,7 @@ static bool is_stale_write(const struct request *request)
 	struct nexus_unit *state = &request->nexus->units[request->unit->number];
 
 	state->was_reset = state->was_reset && request->may_predate_reset;
-	return state->was_reset && request->operation && request->operation->class == CLASS_WRITES;
+	return state->was_reset && request_writes(request);
 }
 
 static bool check_unit(struct request *request)
@@ -260,12 +248,15 @@ enum request_step request_start(struct request *request)
 	/* Again, because a preemption may have come while the data did. */
 	if (!check_reservation(request))
 		return REQUEST_DONE;
+	if (request_writes(request) && request->unit->holds_writes)
+		return REQUEST_AWAIT_RESUME;
 	if (request->direction == SCSI_FROM_TARGET && operation->run != read_run)
 		memset(request->buffer, 0, request->buffer_bytes);
 	if (operation->start)
 		step = operation->start(request);
 	/* A block and its tuple are in two files, and must not be seen to differ. */
-	if (step == REQUEST_RUN && request->unit->is_protected && operation->class != CLASS_FLUSHES)
+	if (step == REQUEST_RUN && request->unit->is_protected &&
+	    (operation->class == CLASS_READS || operation->class == CLASS_WRITES))
 		return REQUEST_RUN_IN_ORDER;
 	return step;
 }
@@ -273,6 +264,11 @@ enum request_step request_start(struct request *request)
 void request_run(struct request *request)
 {
 	request->operation->run(request);
+}
+
+enum request_step request_finish(struct request *request)
+{
+	return request->operation->finish ? request->operation->finish(request) : REQUEST_DONE;
 }
 
 static bool request_sense_decode(struct request *request)
@@ -315,8 +311,8 @@ static size_t report_all_opcodes(uint8_t *answer, bool timeouts)
 
 		descriptor[0] = operation->usage[0];
 		descriptor[3] = operation->has_action ? operation->usage[1] : 0;
-		descriptor[5] =
-			(timeouts ? HAS_TIMEOUTS : 0) | (operation->has_action ? HAS_ACTION : 0);
+		descriptor[5] = (uint8_t)((timeouts ? HAS_TIMEOUTS : 0) |
+					  (operation->has_action ? HAS_ACTION : 0));
 		descriptor[7] = (uint8_t)cdb_bytes(operation->usage[0]);
 		length += 8 + (timeouts ? put_timeouts(descriptor + 8) : 0);
 	}

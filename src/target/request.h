@@ -4,43 +4,12 @@
  */
 #pragma once
 
+#include "device.h"
 #include "scsi/sense.h"
-#include "unit.h"
 
 #define TRANSFER_BYTES_MAX (1024U * 1024U)
 /* The largest transfer, with protection information after each 512-byte block. */
 #define REQUEST_BUFFER_BYTES_MAX (TRANSFER_BYTES_MAX / 512U * 520U)
-
-/* In the order in which they are reported. */
-enum attention {
-	ATTENTION_RESET,
-	ATTENTION_REGISTRATIONS_PREEMPTED,
-	ATTENTION_RESERVATIONS_PREEMPTED,
-	ATTENTION_RESERVATIONS_RELEASED,
-	ATTENTION_CAPACITY_CHANGED,
-	ATTENTION_COUNT,
-};
-
-struct nexus_unit {
-	uint8_t attentions; /* a bit for each enum attention */
-	bool was_reset;	    /* and commands from before the reset may still be on their way */
-};
-
-/* An initiator port that is logged in. */
-struct nexus {
-	struct list node;
-	struct initiator_port port;
-	struct nexus_unit *units; /* by LUN */
-};
-
-struct device {
-	struct unit *units; /* by LUN */
-	unsigned int unit_count;
-	struct list nexuses;
-	/* Aborts what @port has asked of @unit, for PREEMPT AND ABORT. */
-	void (*abort_commands)(struct device *device, const struct initiator_port *port,
-			       struct unit *unit);
-};
 
 struct request {
 	/* The caller sets these and zeroes the rest. */
@@ -73,17 +42,17 @@ enum request_step {
 	REQUEST_RUN,	      /* call request_run() on another thread */
 	REQUEST_RUN_IN_ORDER, /* the same, but one at a time with the unit's others of this kind */
 	REQUEST_AWAIT_FENCE,  /* done once the unit's aborted_on_disk is 0 */
+	REQUEST_AWAIT_CHANGE, /* start it again once the unit has no change under way */
+	REQUEST_AWAIT_RESUME, /* start it again once the unit's writes are no longer held */
 };
 
 /* Returns false if the request has ended already. */
 bool request_decode(struct request *request);
+bool request_writes(const struct request *request);
 enum request_step request_start(struct request *request);
 void request_run(struct request *request);
+/* Back on the loop after request_run(), even if nobody waits for the answer any more. */
+enum request_step request_finish(struct request *request);
 
 /* Ends a request in CHECK CONDITION. Returns false. */
 bool request_fail(struct request *request, enum scsi_sense_key key, enum scsi_sense_code code);
-
-/* NULL if there is none. */
-struct unit *device_find_unit(const struct device *device, const uint8_t lun[SCSI_LUN_BYTES]);
-void nexus_raise(struct nexus *nexus, const struct unit *unit, enum attention attention);
-void device_set_capacity(struct device *device, struct unit *unit, uint64_t blocks);

@@ -5,6 +5,9 @@
 
 #define HEADER_BYTES 8U
 #define STATUS_BYTES 24U
+/* Persist through power loss: capable, and activated. */
+#define PTPL_C 0x01
+#define PTPL_A 0x01
 /* Four bytes, then the name, ",i,0x", the ISID in hexadecimal and a NUL, padded to 4. */
 #define TRANSPORT_ID_BYTES_MAX (4U + ISCSI_NAME_SIZE + 20U)
 
@@ -22,8 +25,8 @@ static size_t put_keys(const struct reservations *reservations, uint8_t *at)
 {
 	size_t length = 0;
 
-	list_for_each(node, &reservations->registrations) {
-		put_be64(at + length, container_of(node, struct registration, node)->key);
+	for (unsigned int i = 0; i < reservations->count; i++) {
+		put_be64(at + length, reservations->registrations[i].key);
 		length += 8;
 	}
 	return length;
@@ -31,9 +34,11 @@ static size_t put_keys(const struct reservations *reservations, uint8_t *at)
 
 static size_t put_reservation(const struct reservations *reservations, uint8_t *at)
 {
+	const struct registration *holder = reservations_sole_holder(reservations);
+
 	if (!reservations->type)
 		return 0;
-	put_be64(at, reservations->holder ? reservations->holder->key : 0);
+	put_be64(at, holder ? holder->key : 0);
 	at[13] = reservations->type;
 	return 16;
 }
@@ -56,15 +61,13 @@ static size_t put_full_status(const struct reservations *reservations, uint8_t *
 {
 	uint8_t *at = start;
 
-	list_for_each(node, &reservations->registrations) {
-		const struct registration *each = container_of(node, struct registration, node);
+	for (unsigned int i = 0; i < reservations->count; i++) {
+		const struct registration *each = &reservations->registrations[i];
 		uint32_t id_bytes = put_transport_id(&each->port, at + STATUS_BYTES);
-		bool holds =
-			reservations->holder ? reservations->holder == each : reservations->type;
 
 		put_be64(at, each->key);
-		at[12] = holds;
-		at[13] = holds ? reservations->type : 0;
+		at[12] = each->is_holder;
+		at[13] = each->is_holder ? reservations->type : 0;
 		put_be16(at + 18, TARGET_GROUP_TAG);
 		put_be32(at + 20, id_bytes);
 		at += STATUS_BYTES + id_bytes;
@@ -83,6 +86,10 @@ enum request_step reserve_in_start(struct request *request)
 	switch (request->cdb[1]) {
 	case SCSI_RESERVE_REPORT_CAPABILITIES:
 		memcpy(data, capabilities, sizeof(capabilities));
+		if (request->unit->reservation_path)
+			data[2] |= PTPL_C;
+		if (reservations->aptpl)
+			data[3] |= PTPL_A;
 		return request_answer(request, sizeof(capabilities));
 	case SCSI_RESERVE_READ_KEYS:
 		length = put_keys(reservations, data + HEADER_BYTES);

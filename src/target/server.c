@@ -5,16 +5,15 @@
 #include "client.h"
 
 void server_init(struct server *server, const struct server_config *config,
-		 struct scheduler *scheduler, struct lanes *lanes, struct unit *units,
+		 struct scheduler *scheduler, struct store_threads *threads, struct unit *units,
 		 unsigned int unit_count)
 {
 	*server = (struct server){
 		.config = config,
 		.scheduler = scheduler,
-		.lanes = lanes,
+		.threads = threads,
 		.device = {
-			.units = units,
-			.unit_count = unit_count,
+			.lun_count = config->adds_units ? SCSI_LUN_MAX + 1 : unit_count,
 			.abort_commands = management_abort_commands,
 		},
 		.check_fences.run = tasks_check_fences,
@@ -22,12 +21,14 @@ void server_init(struct server *server, const struct server_config *config,
 	list_init(&server->device.nexuses);
 	list_init(&server->clients);
 	list_init(&server->fences);
+	for (unsigned int i = 0; i < unit_count; i++)
+		device_add_unit(&server->device, &units[i]);
 }
 
 static void take_request(void *owner, struct connect_request *request)
 {
-	struct client *oldest_stranger = NULL;
-	unsigned int count = 0, strangers = 0;
+	struct client *oldest_pending = NULL;
+	unsigned int count = 0, pending_logins = 0;
 	struct server *server = owner;
 	char peer[ADDRESS_TEXT_SIZE];
 
@@ -36,8 +37,8 @@ static void take_request(void *owner, struct connect_request *request)
 
 		count++;
 		if ((client->state == CLIENT_LOGIN || client->state == CLIENT_ENDING) &&
-		    !strangers++)
-			oldest_stranger = client;
+		    !pending_logins++)
+			oldest_pending = client;
 	}
 	if (count >= SERVER_CONNECTIONS_MAX) {
 		log_warning(address_format(&request->peer, peer),
@@ -45,9 +46,9 @@ static void take_request(void *owner, struct connect_request *request)
 		request->provider->ops->reject(request);
 		return;
 	}
-	if (strangers >= SERVER_STRANGERS_MAX)
-		client_drop(oldest_stranger, "it has not logged in, and %u others are waiting to",
-			    strangers);
+	if (pending_logins >= SERVER_PENDING_LOGINS_MAX)
+		client_drop(oldest_pending, "it has not logged in, and %u others are waiting to",
+			    pending_logins);
 	client_accept(server, request);
 }
 
@@ -81,7 +82,7 @@ void server_stop(struct server *server, void (*stopped)(void *context), void *co
 		stopped(context);
 }
 
-bool portal_is_wildcard(const struct sockaddr_storage *address)
+bool server_address_is_wildcard(const struct sockaddr_storage *address)
 {
 	if (address->ss_family == AF_INET6)
 		return IN6_IS_ADDR_UNSPECIFIED(&((const struct sockaddr_in6 *)address)->sin6_addr);

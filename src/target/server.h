@@ -1,19 +1,20 @@
 /* One target on its portals. All of it belongs to one loop's thread. */
 #pragma once
 
-#include "lanes.h"
 #include "provider.h"
 #include "request.h"
+#include "store_threads.h"
 
 #define SERVER_PORTALS_MAX 16
 #define SERVER_CONNECTIONS_MAX 512U
 /* Connections that have not logged in. A newer one takes the place of the oldest. */
-#define SERVER_STRANGERS_MAX 128U
+#define SERVER_PENDING_LOGINS_MAX 128U
 
 struct server_config {
-	struct login_policy policy;
+	struct target_policy policy;
 	size_t connection_bytes; /* of buffers; whole pages, and at least the largest request */
 	bool no_invalidation;
+	bool adds_units; /* while it runs, at any LUN */
 };
 
 struct server_portal {
@@ -24,7 +25,7 @@ struct server_portal {
 struct server {
 	const struct server_config *config;
 	struct scheduler *scheduler;
-	struct lanes *lanes;
+	struct store_threads *threads;
 	struct device device;
 	struct server_portal portals[SERVER_PORTALS_MAX];
 	unsigned int portal_count;
@@ -38,7 +39,7 @@ struct server {
 
 /* The arguments outlive the server. */
 void server_init(struct server *server, const struct server_config *config,
-		 struct scheduler *scheduler, struct lanes *lanes, struct unit *units,
+		 struct scheduler *scheduler, struct store_threads *threads, struct unit *units,
 		 unsigned int unit_count);
 
 /* A port of 0 in @address is replaced by the one chosen. */
@@ -48,4 +49,4 @@ int server_listen(struct server *server, struct provider *provider,
 /* Calls @stopped once no connection and no disk I/O is left. */
 void server_stop(struct server *server, void (*stopped)(void *context), void *context);
 
-bool portal_is_wildcard(const struct sockaddr_storage *address);
+bool server_address_is_wildcard(const struct sockaddr_storage *address);

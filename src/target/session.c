@@ -71,7 +71,7 @@ static void echo_ping(struct task *task)
 static void ping_receive(struct task *task)
 {
 	task->segment_bytes =
-		MIN(task->data_bytes, task->client->admission.agreed.send_segment_bytes);
+		MIN(task->data_bytes, task->client->negotiation.agreed.send_segment_bytes);
 	if (bhs_itt(task->bhs) == ISCSI_RESERVED_TAG)
 		task_release(task);
 	else if (task->segment_bytes)
@@ -82,19 +82,19 @@ static void ping_receive(struct task *task)
 
 static task_step *find_handler(const struct task *task)
 {
-	bool is_normal = !task->client->admission.is_discovery;
+	bool is_normal = !task->client->negotiation.is_discovery;
 
 	switch (bhs_opcode(task->bhs)) {
 	case ISCSI_OP_SCSI_COMMAND:
-		return is_normal ? command_receive : NULL;
+		return is_normal ? target_command_receive : NULL;
 	case ISCSI_OP_TMF_REQUEST:
 		return is_normal ? management_receive : NULL;
 	case ISCSI_OP_NOP_OUT:
 		return ping_receive;
 	case ISCSI_OP_TEXT_REQUEST:
-		return text_receive;
+		return target_text_receive;
 	case ISCSI_OP_LOGOUT_REQUEST:
-		return logout_receive;
+		return target_logout_receive;
 	default:
 		return NULL;
 	}
@@ -112,7 +112,7 @@ static void dispatch(struct task *task)
 		handler(task);
 }
 
-void session_receive(struct task *task, uint32_t length)
+void target_session_receive(struct task *task, uint32_t length)
 {
 	struct client *client = task->client;
 
@@ -123,12 +123,12 @@ void session_receive(struct task *task, uint32_t length)
 		break;
 	case CLIENT_LOGIN:
 		if (take_pdu(task, length))
-			login_request_receive(task);
+			target_login_receive(task);
 		break;
 	case CLIENT_HELLO:
 		if (length >= ISER_HEADER_BYTES &&
 		    iser_message_opcode(task->message) == ISER_OPCODE_HELLO)
-			hello_receive(task);
+			target_hello_receive(task);
 		else
 			client_drop(client, "it agreed to send a Hello first, and did not");
 		break;

@@ -42,8 +42,7 @@ static int open_fault(int error, const struct store_options *options, struct fau
 
 static int open_or_create(struct store *store, const struct store_options *options)
 {
-	/* Without O_CREAT, O_EXCL claims a block device. O_NONBLOCK keeps a FIFO from hanging us.
-	 */
+	/* Without O_CREAT, O_EXCL claims a block device. O_NONBLOCK is in case of a FIFO. */
 	int flags = O_CLOEXEC | O_NONBLOCK | (options->read_only ? O_RDONLY : O_RDWR | O_EXCL);
 
 	store->fd = open(options->path, flags);

@@ -29,11 +29,30 @@ void task_init(struct task *task, struct client *client, uint8_t *message)
 	post_receive(task);
 }
 
+/* Where there are other LUNs, one that hangs must leave them buffers. */
+static struct arena_account *choose_account(const struct task *task)
+{
+	struct client *client = task->client;
+	const struct server *server = client->server;
+	struct arena_account *root = arena_root(client->arena), *account;
+
+	if (!task->request.unit || server->device.lun_count == 1)
+		return root;
+	account = &client->unit_accounts[task->request.unit->number];
+	if (!account->arena)
+		arena_account_init(
+			account, root,
+			roundup(MAX(server->config->connection_bytes / 2, REQUEST_BUFFER_BYTES_MAX),
+				ARENA_PAGE_BYTES));
+	return account;
+}
+
 void task_get_buffer(struct task *task, uint32_t bytes, task_step *step)
 {
 	task->buffer_bytes = bytes;
 	task->next_step = step;
-	task->buffer = arena_get(arena_root(task->client->pool), bytes, &task->waiter);
+	task->account = choose_account(task);
+	task->buffer = arena_get(task->account, bytes, &task->waiter);
 	if (task->buffer)
 		step(task);
 }
@@ -43,7 +62,7 @@ void task_release(struct task *task)
 	struct client *client = task->client;
 
 	if (task->buffer)
-		arena_put(arena_root(client->pool), task->buffer, task->buffer_bytes);
+		arena_put(task->account, task->buffer, task->buffer_bytes);
 	client->in_window -= task->in_window;
 	task_init(task, client, task->message);
 }
@@ -108,19 +127,19 @@ void tasks_check_fences(struct deferred *deferred)
 	}
 }
 
-/* A slot is free again by the time its turn comes round, since each reply takes a request. */
-static uint8_t *next_reply_slot(struct client *client)
+/* Each reply takes a request, so a reply buffer is free again before its next turn. */
+static uint8_t *next_reply_buffer(struct client *client)
 {
 	return client->tasks[0].message + TASKS * RECEIVE_BYTES +
 	       client->replies_sent++ % SEND_DEPTH * REPLY_BYTES;
 }
 
-static void write_headers(struct client *client, uint8_t *slot, const uint8_t *pdu,
+static void write_headers(struct client *client, uint8_t *headers, const uint8_t *pdu,
 			  uint32_t pdu_bytes)
 {
-	uint8_t *bhs = slot + ISER_HEADER_BYTES;
+	uint8_t *bhs = headers + ISER_HEADER_BYTES;
 
-	iser_header_encode(slot, &(struct iser_header){ 0 });
+	iser_header_encode(headers, &(struct iser_header){ 0 });
 	memcpy(bhs, pdu, pdu_bytes);
 	client->max_cmd_sn = client->exp_cmd_sn + COMMAND_WINDOW - client->in_window - 1;
 	put_be32(bhs + BHS_STAT_SN, client->stat_sn);
@@ -132,10 +151,10 @@ static void post_reply(struct task *task)
 {
 	struct client *client = task->client;
 	struct endpoint *endpoint = client->endpoint;
-	uint8_t *slot = next_reply_slot(client);
+	uint8_t *headers = next_reply_buffer(client);
 	bool lends = task->placed_bytes || task->segment_bytes;
 	struct endpoint_send send = {
-		.header = slot,
+		.header = headers,
 		.header_bytes = ISER_PDU_HEADERS_BYTES + task->inline_bytes,
 		.payload = task->segment_bytes ? task->buffer : NULL,
 		.payload_bytes = task->segment_bytes,
@@ -150,14 +169,15 @@ static void post_reply(struct task *task)
 	client->in_window -= task->in_window;
 	task->in_window = false;
 	bhs_set_data_bytes(task->reply, task->inline_bytes + task->segment_bytes);
-	write_headers(client, slot, task->reply, ISCSI_BHS_BYTES + task->inline_bytes);
+	write_headers(client, headers, task->reply, ISCSI_BHS_BYTES + task->inline_bytes);
 	client->stat_sn++;
 	if (task->placed_bytes)
 		endpoint->ops->post_write(endpoint, task->buffer, task->placed_bytes,
 					  task->keys.read);
 	if (lends) {
 		client->loans[client->loans_made++ % SEND_DEPTH] =
-			(struct loan){ endpoint->posted + 1, task->buffer, task->buffer_bytes };
+			(struct loan){ endpoint->posted + 1, task->account, task->buffer,
+				       task->buffer_bytes };
 		task->buffer = NULL;
 	}
 	/* The reply opens the window, so the receive must be back first. */
@@ -188,23 +208,23 @@ void task_reject(struct task *task, enum iscsi_reject_reason reason)
 void client_ping(struct client *client)
 {
 	struct endpoint_send send = { .header_bytes = ISER_PDU_HEADERS_BYTES };
-	uint8_t bhs[ISCSI_BHS_BYTES], *slot;
+	uint8_t bhs[ISCSI_BHS_BYTES], *headers;
 
 	if (!has_room(client))
 		return;
 	bhs_init(bhs, ISCSI_OP_NOP_IN, ISCSI_FINAL, ISCSI_RESERVED_TAG);
 	put_be32(bhs + BHS_TTT, PING_TAG);
-	send.header = slot = next_reply_slot(client);
-	write_headers(client, slot, bhs, sizeof(bhs));
+	send.header = headers = next_reply_buffer(client);
+	write_headers(client, headers, bhs, sizeof(bhs));
 	client->endpoint->ops->post_send(client->endpoint, &send);
 }
 
 void client_send_hello_reply(struct client *client, const struct iser_hello_reply *reply)
 {
-	uint8_t *slot = next_reply_slot(client);
-	struct endpoint_send send = { .header = slot, .header_bytes = ISER_HEADER_BYTES };
+	uint8_t *headers = next_reply_buffer(client);
+	struct endpoint_send send = { .header = headers, .header_bytes = ISER_HEADER_BYTES };
 
-	iser_hello_reply_encode(slot, reply);
+	iser_hello_reply_encode(headers, reply);
 	client->endpoint->ops->post_send(client->endpoint, &send);
 }
 
@@ -217,7 +237,7 @@ void tasks_take_completions(struct client *client)
 
 		if (loan->sequence > completed)
 			break;
-		arena_put(arena_root(client->pool), loan->buffer, loan->bytes);
+		arena_put(loan->account, loan->buffer, loan->bytes);
 	}
 	while (!list_is_empty(&client->fetching)) {
 		struct task *task = container_of(client->fetching.next, struct task, node);

@@ -1,7 +1,7 @@
 /*
- * The file of protection information beside an image, whose format docs/target.md gives. Every
- * call blocks. A range of zero bytes in it stands for blocks of zeros, so it is as thin as the
- * image is.
+ * The file of protection information beside an image, whose format docs/reference/target.md gives.
+ * Every call blocks. A range of zero bytes in it stands for blocks of zeros, so it is as thin as
+ * the image is.
  */
 #pragma once
 

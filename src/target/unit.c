@@ -2,19 +2,23 @@
 #include "unit.h"
 
 #include <nettle/sha2.h>
+#include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "reservation_file.h"
 #include "tuples.h"
 
 static void identify(struct unit *unit, const char *serial)
 {
 	struct sha256_ctx hash;
 
+	unit->identity_lasts = serial || store_identify(&unit->data, unit->path, unit->identity);
 	if (serial) {
 		text_copy(unit->serial, sizeof(unit->serial), serial);
 	} else {
-		if (!store_identify(&unit->data, unit->path, unit->identity))
+		if (!unit->identity_lasts)
 			log_warning(unit->path,
 				    "the device has no identifier of its own, so its LUN's serial "
 				    "changes when this host restarts; give it one with --serial");
@@ -23,7 +27,7 @@ static void identify(struct unit *unit, const char *serial)
 	/* From the serial alone, so that --serial carries a whole identity to another host. */
 	sha256_init(&hash);
 	sha256_update(&hash, strlen(unit->serial), (const uint8_t *)unit->serial);
-	sha256_digest(&hash, sizeof(unit->identity), unit->identity);
+	hash_finish(&nettle_sha256, &hash, unit->identity, sizeof(unit->identity));
 }
 
 int unit_measure(struct unit *unit, uint64_t *blocks, struct fault *fault)
@@ -58,18 +62,18 @@ int unit_open(struct unit *unit, uint16_t number, const struct unit_options *opt
 		.read_only = options->store.read_only,
 		.tuples.fd = -1,
 	};
-	reservations_init(&unit->reservations);
 	error = store_open(&unit->data, &options->store, fault);
 	if (!error)
 		error = tuples_open(unit, options->protection, fault);
 	if (!error)
 		error = unit_measure(unit, &unit->blocks, fault);
-	if (error) {
-		unit_close(unit);
-		return error;
+	if (!error) {
+		identify(unit, options->serial);
+		error = reservation_file_open(unit, options->state_directory, fault);
 	}
-	identify(unit, options->serial);
-	return 0;
+	if (error)
+		unit_close(unit);
+	return error;
 }
 
 int unit_flush(struct unit *unit)
@@ -81,7 +85,9 @@ int unit_flush(struct unit *unit)
 
 void unit_close(struct unit *unit)
 {
-	reservations_clear(&unit->reservations);
+	reservations_free(&unit->reservations);
+	free(unit->reservation_path);
+	unit->reservation_path = NULL;
 	store_close(&unit->tuples);
 	store_close(&unit->data);
 }

@@ -1,6 +1,7 @@
 /* A logical unit: its stores, its geometry and its identity. */
 #pragma once
 
+#include "access_list.h"
 #include "reservation.h"
 #include "store.h"
 
@@ -12,6 +13,7 @@ struct unit_options {
 	uint32_t block_size;
 	const char *serial; /* NULL to derive it from the file */
 	bool protection;
+	const char *state_directory; /* NULL to store reservations beside the file */
 };
 
 struct unit {
@@ -22,12 +24,18 @@ struct unit {
 	bool is_protected;
 	uint8_t identity[STORE_IDENTITY_BYTES];
 	char serial[UNIT_SERIAL_SIZE];
+	bool identity_lasts;	/* through a restart of the host */
+	char *reservation_path; /* NULL if reservations cannot be stored */
 	struct store data;
 	struct store tuples; /* open if @is_protected */
-	/* Only the loop's thread uses the rest. */
+	/* Only the loop's thread uses the rest, but for the disk thread that stores a @change. */
 	uint64_t blocks;
 	struct reservations reservations;
-	unsigned int aborted_on_disk; /* commands that a fence still waits for */
+	struct reservation_change *change; /* NULL unless one is under way */
+	unsigned int aborted_on_disk;	   /* commands that a fence still waits for */
+	unsigned int writes_on_disk;
+	bool holds_writes;		  /* while it is being copied */
+	const struct access_list *access; /* NULL if every initiator may use it */
 };
 
 /* These block. @options->store.path outlives the unit. */

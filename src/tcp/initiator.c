@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/address.h"
+#include "base/guard.h"
 #include "stream.h"
 
 /* System calls in a row for one connection, before the rest of the loop has its turn. */
@@ -35,23 +36,12 @@ static struct tcp_datamover *tcp_of(struct datamover *datamover)
 	return container_of(datamover, struct tcp_datamover, datamover);
 }
 
-/*
- * After an ordinary close, or our death, the kernel goes on sending what it holds for minutes: old
- * writes, which could land on newer ones. An abortive close throws them away.
- */
-static void set_abortive_close(int fd, bool abortive)
-{
-	struct linger linger = { .l_onoff = abortive };
-
-	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
-}
-
 static void stop(struct tcp_datamover *tcp, enum tcp_state state)
 {
 	if (tcp->state == TCP_CONNECTING || tcp->state == TCP_OPEN) {
 		timer_stop(&tcp->connect_timer);
 		loop_watch_remove(tcp->loop, &tcp->watch);
-		set_abortive_close(tcp->watch.fd, tcp->stream.in_flight > 0);
+		address_set_reset_on_close(tcp->watch.fd, tcp->stream.in_flight > 0);
 		close(tcp->watch.fd);
 	}
 	tcp->state = state;
@@ -90,7 +80,7 @@ static void send_queued(struct tcp_datamover *tcp)
 
 	while ((message.msg_iovlen = tcp_stream_send_vectors(&tcp->stream, vectors)) > 0 &&
 	       budget--) {
-		ssize_t sent = sendmsg(tcp->watch.fd, &message, MSG_NOSIGNAL);
+		ssize_t sent = guard_sendmsg(tcp->watch.fd, &message, MSG_NOSIGNAL);
 
 		if (sent < 0 && errno == EAGAIN)
 			break;
@@ -137,7 +127,7 @@ static void receive_available(struct tcp_datamover *tcp)
 
 	for (int budget = RECEIVE_BUDGET; budget > 0 && tcp->state == TCP_OPEN; budget--) {
 		tcp_stream_receive_vectors(&tcp->stream, vectors);
-		ssize_t received = recvmsg(tcp->watch.fd, &message, 0);
+		ssize_t received = guard_recvmsg(tcp->watch.fd, &message, 0);
 
 		if (received < 0 && errno == EAGAIN)
 			break;
@@ -272,6 +262,12 @@ static void tcp_close(struct datamover *datamover)
 	schedule_work(tcp_of(datamover));
 }
 
+/* Data that changed after its digest was made would end the connection. */
+static bool tcp_can_reach(struct datamover *datamover, const void *buffer, size_t bytes)
+{
+	return !tcp_of(datamover)->stream.parameters.data_digest;
+}
+
 static const struct datamover_ops tcp_ops = {
 	.command_room = tcp_command_room,
 	.has_control_room = tcp_has_control_room,
@@ -280,6 +276,7 @@ static const struct datamover_ops tcp_ops = {
 	.enable = tcp_enable,
 	.describe = tcp_describe,
 	.close = tcp_close,
+	.can_reach = tcp_can_reach,
 };
 
 int tcp_datamover_open(const struct datamover_config *config, struct loop *loop,
@@ -304,11 +301,12 @@ int tcp_datamover_open(const struct datamover_config *config, struct loop *loop,
 		error = tcp->watch.fd;
 		goto err_free;
 	}
+	address_set_tos(tcp->watch.fd, config->tos);
 	if (loop_watch_add(loop, &tcp->watch, EPOLLOUT) < 0) {
 		error = fault_out_of_memory(fault);
 		goto err_close;
 	}
-	set_abortive_close(tcp->watch.fd, true);
+	address_set_reset_on_close(tcp->watch.fd, true);
 	timer_start(config->scheduler, &tcp->connect_timer, config->connect_timeout_ms);
 	*datamover = &tcp->datamover;
 	return 0;

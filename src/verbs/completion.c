@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/locality.h"
 #include "internal.h"
 
 /* Devices round a queue up to a power of two, after adding one entry. */
@@ -26,6 +27,17 @@ static void dispatch(struct completion_queue *queue, const struct ibv_wc *comple
 		verbs_endpoint_complete(queue->seats[seat].endpoint, completion);
 }
 
+void verbs_queue_fail(struct completion_queue *queue)
+{
+	queue->broken = true;
+	for (size_t seat = 0; seat < QUEUE_ENDPOINTS_MAX; seat++)
+		if (queue->seats[seat].endpoint)
+			verbs_endpoint_break(
+				queue->seats[seat].endpoint,
+				"a completion queue of %s failed; see the kernel's log",
+				queue->device->name);
+}
+
 static bool poll_batches(struct completion_queue *queue, unsigned int budget)
 {
 	struct ibv_wc batch[POLL_BATCH];
@@ -38,6 +50,8 @@ static bool poll_batches(struct completion_queue *queue, unsigned int budget)
 			dispatch(queue, &batch[i]);
 		worked |= count > 0;
 	}
+	if (count < 0)
+		verbs_queue_fail(queue);
 	return worked;
 }
 
@@ -72,36 +86,74 @@ void verbs_queue_event_ready(struct loop_watch *watch, uint32_t events)
 	((struct completion_queue *)queue)->armed = false;
 }
 
-static struct completion_queue *new_queue(struct verbs_device *device, uint32_t needed,
-					  struct fault *fault)
+static struct completion_queue *new_queue(struct verbs_device *device)
 {
 	struct completion_queue *queue = calloc(1, sizeof(*queue));
-	uint32_t entries = MAX(needed, MIN(QUEUE_ENTRIES, (uint32_t)device->attributes.max_cqe));
-	uint64_t vectors = (uint64_t)MAX(device->context->num_comp_vectors, 1);
-	uint64_t vector = scheduler_random(device->provider->scheduler) % vectors;
 
-	if (!queue) {
-		fault_out_of_memory(fault);
+	if (!queue)
 		return NULL;
-	}
-	queue->cq =
-		ibv_create_cq(device->context, (int)entries, queue, device->channel, (int)vector);
-	if (!queue->cq) {
-		verbs_resource_fault(fault, device, "a completion queue", errno);
-		free(queue);
-		return NULL;
-	}
 	queue->device = device;
 	queue->poller = (struct loop_poller){ .poll = poll_queue, .arm = arm_queue };
 	list_append(&device->queues, &queue->node);
 	return queue;
 }
 
-void verbs_queue_free(struct completion_queue *queue)
+/* One for each worker, from the low ones, which drivers put on the CPUs near the adapter. */
+static int choose_vector(const struct verbs_device *device)
 {
+	int vectors = MAX(device->context->num_comp_vectors, 1);
+	struct locality near;
+
+	if (locality_read(VERBS_SYSFS_CLASS, device->name, &near))
+		vectors = MIN(vectors, CPU_COUNT(&near.cpus));
+	return (int)(device->provider->number % (unsigned int)vectors);
+}
+
+int verbs_queue_fill(struct verbs_endpoint *endpoint, struct fault *fault)
+{
+	struct completion_queue *queue = endpoint->queue;
+	struct verbs_device *device = queue->device;
+	uint32_t entries = MAX(entries_needed(endpoint),
+			       MIN(QUEUE_ENTRIES, (uint32_t)device->attributes.max_cqe));
+
+	if (!queue->cq)
+		queue->cq = ibv_create_cq(device->context, (int)entries, queue, device->channel,
+					  choose_vector(device));
+	return queue->cq ? 0 : verbs_resource_fault(fault, device, "a completion queue", errno);
+}
+
+void verbs_queue_start_polling(struct completion_queue *queue)
+{
+	if (!queue->cq) {
+		queue->broken = true;
+	} else if (!queue->polled) {
+		queue->polled = true;
+		loop_poller_add(queue->device->provider->loop, &queue->poller);
+	}
+}
+
+static void destroy_queue(struct driver_call *call)
+{
+	struct completion_queue *queue = container_of(call, struct completion_queue, destruction);
+
+	if (queue->cq)
+		ibv_destroy_cq(queue->cq);
+}
+
+static void queue_destroyed(struct driver_call *call)
+{
+	struct completion_queue *queue = container_of(call, struct completion_queue, destruction);
+
 	list_remove(&queue->node);
-	ibv_destroy_cq(queue->cq);
+	verbs_device_settle(queue->device);
 	free(queue);
+}
+
+void verbs_queue_release(struct completion_queue *queue)
+{
+	if (!verbs_call_is_busy(&queue->destruction))
+		verbs_call(queue->device->provider, &queue->destruction, destroy_queue,
+			   queue_destroyed);
 }
 
 /* Returns QUEUE_ENDPOINTS_MAX if there is none. */
@@ -129,26 +181,24 @@ static struct completion_queue *least_used_queue(struct verbs_device *device, ui
 	return best;
 }
 
-int verbs_queue_join(struct verbs_endpoint *endpoint, struct fault *fault)
+bool verbs_queue_join(struct verbs_endpoint *endpoint)
 {
 	uint32_t needed = entries_needed(endpoint);
 	struct completion_queue *queue = least_used_queue(endpoint->device, needed);
 
 	if (!queue)
-		queue = new_queue(endpoint->device, needed, fault);
+		queue = new_queue(endpoint->device);
 	if (!queue)
-		return -ENOMEM;
+		return false;
 
 	uint64_t seat = free_seat(queue);
 	uint64_t generation = ++queue->seats[seat].generation;
 
-	if (queue->reserved_entries == 0)
-		loop_poller_add(endpoint->provider->loop, &queue->poller);
 	queue->reserved_entries += needed;
 	queue->seats[seat].endpoint = endpoint;
 	endpoint->queue = queue;
 	endpoint->work_identity = seat << WORK_SEAT_SHIFT | generation << WORK_GENERATION_SHIFT;
-	return 0;
+	return true;
 }
 
 void verbs_queue_leave(struct verbs_endpoint *endpoint)
@@ -159,7 +209,9 @@ void verbs_queue_leave(struct verbs_endpoint *endpoint)
 	queue->reserved_entries -= entries_needed(endpoint);
 	if (queue->reserved_entries > 0)
 		return;
-	loop_poller_remove(endpoint->provider->loop, &queue->poller);
+	if (queue->polled)
+		loop_poller_remove(endpoint->provider->loop, &queue->poller);
+	queue->polled = false;
 	if (queue->broken)
-		verbs_queue_free(queue);
+		verbs_queue_release(queue);
 }

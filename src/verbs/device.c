@@ -1,71 +1,57 @@
 /* A provider's hold on one RDMA device: opening it, its asynchronous events, and its removal. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/address.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "internal.h"
 
-static void free_device(struct verbs_device *device)
+static void close_device(struct driver_call *call)
 {
-	struct loop *loop = device->provider->loop;
+	struct verbs_device *device = container_of(call, struct verbs_device, closing);
 
-	list_for_each(node, &device->registrations)
-		verbs_registration_free(container_of(node, struct registration, device_node));
-	list_for_each(node, &device->queues)
-		verbs_queue_free(container_of(node, struct completion_queue, node));
 	if (device->sentinel)
 		rdma_destroy_id(device->sentinel);
-	if (device->channel) {
-		loop_watch_remove(loop, &device->channel_watch);
-		ibv_destroy_comp_channel(device->channel);
-	}
-	loop_watch_remove(loop, &device->async_watch);
-	ibv_close_device(device->context);
-	free(device);
+	if (!device->context)
+		return;
+	ibv_destroy_comp_channel(device->channel);
+	verbs_close_context(device);
 }
 
-void verbs_device_detach(struct verbs_endpoint *endpoint)
+static void device_closed(struct driver_call *call)
 {
-	struct verbs_device *device = endpoint->device;
+	free(container_of(call, struct verbs_device, closing));
+}
 
-	list_remove(&endpoint->node);
-	if (!list_is_linked(&device->node) && list_is_empty(&device->endpoints))
-		free_device(device);
+void verbs_device_settle(struct verbs_device *device)
+{
+	if (!list_is_empty(&device->endpoints) || verbs_call_is_busy(&device->closing))
+		return;
+	/* One that could not be opened would never hear of its removal. */
+	if (!device->context)
+		list_remove(&device->node);
+	if (list_is_linked(&device->node))
+		return;
+	list_for_each(node, &device->registrations)
+		verbs_registration_release(container_of(node, struct registration, device_node));
+	list_for_each(node, &device->queues)
+		verbs_queue_release(container_of(node, struct completion_queue, node));
+	if (list_is_empty(&device->registrations) && list_is_empty(&device->queues))
+		verbs_call(device->provider, &device->closing, close_device, device_closed);
 }
 
 void verbs_device_lose(struct verbs_device *device)
 {
 	list_remove(&device->node);
 	/* The descriptors of a device that is gone stay readable for ever. */
-	loop_watch_remove(device->provider->loop, &device->async_watch);
-	loop_watch_remove(device->provider->loop, &device->channel_watch);
+	verbs_unwatch(device->provider, &device->async_watch);
+	verbs_unwatch(device->provider, &device->channel_watch);
 	list_for_each(node, &device->endpoints)
-		verbs_endpoint_break(
-			container_of(node, struct verbs_endpoint, node),
-			"the RDMA device %s was removed or has failed; see 'rdma link' "
-			"and the kernel's log",
-			device->name);
-	if (list_is_empty(&device->endpoints))
-		free_device(device);
-}
-
-/*
- * Removing a software device waits until every descriptor of it is closed, and librdmacm closes
- * its own only when it next looks for a new device. So they are replaced under it, which leaves
- * it something harmless to close then.
- */
-void verbs_device_let_go(struct ibv_context *shared_context)
-{
-	int placeholder = open("/dev/null", O_RDWR | O_CLOEXEC);
-
-	if (placeholder < 0)
-		return;
-	dup3(placeholder, shared_context->cmd_fd, O_CLOEXEC);
-	dup3(placeholder, shared_context->async_fd, O_CLOEXEC);
-	close(placeholder);
+		verbs_endpoint_break(container_of(node, struct verbs_endpoint, node),
+				     "the RDMA device %s was removed or has failed; see 'rdma "
+				     "link' and the kernel's log",
+				     device->name);
+	verbs_device_settle(device);
 }
 
 static void handle_sentinel_event(struct cm_handler *handler, const struct cm_event *event)
@@ -94,22 +80,11 @@ static void fail_port(struct verbs_device *device, int port)
 	list_for_each(node, &device->endpoints) {
 		struct verbs_endpoint *endpoint = container_of(node, struct verbs_endpoint, node);
 
-		if (endpoint->id->port_num == port)
+		if (endpoint->port == port)
 			verbs_endpoint_break(endpoint,
 					     "port %d of %s went down; check its cable and switch",
 					     port, device->name);
 	}
-}
-
-static void fail_queue(struct completion_queue *queue)
-{
-	queue->broken = true;
-	for (size_t seat = 0; seat < QUEUE_ENDPOINTS_MAX; seat++)
-		if (queue->seats[seat].endpoint)
-			verbs_endpoint_break(
-				queue->seats[seat].endpoint,
-				"a completion queue of %s failed; see the kernel's log",
-				queue->device->name);
 }
 
 static void async_event_ready(struct loop_watch *watch, uint32_t events)
@@ -122,7 +97,6 @@ static void async_event_ready(struct loop_watch *watch, uint32_t events)
 			verbs_device_lose(device);
 		return;
 	}
-	ibv_ack_async_event(&event);
 	log_debug(device->name, "event: %s", ibv_event_type_str(event.event_type));
 	switch (event.event_type) {
 	case IBV_EVENT_QP_FATAL:
@@ -133,7 +107,7 @@ static void async_event_ready(struct loop_watch *watch, uint32_t events)
 				     device->name, ibv_event_type_str(event.event_type));
 		break;
 	case IBV_EVENT_CQ_ERR:
-		fail_queue(event.element.cq->cq_context);
+		verbs_queue_fail(event.element.cq->cq_context);
 		break;
 	case IBV_EVENT_PORT_ERR:
 		fail_port(device, event.element.port_num);
@@ -144,77 +118,81 @@ static void async_event_ready(struct loop_watch *watch, uint32_t events)
 	default:
 		break;
 	}
+	/* Last, since a call may be waiting for this to destroy what the event names. */
+	ibv_ack_async_event(&event);
 }
 
-/* Returns 0 or a negative errno. */
-static int start_device(struct verbs_device *device)
+void verbs_device_watch(struct verbs_device *device)
 {
-	int error = verbs_watch(device->provider, &device->async_watch, device->context->async_fd,
-				async_event_ready);
-
-	if (!error)
-		error = -ibv_query_device(device->context, &device->attributes);
-	if (error)
-		return error;
-	device->channel = ibv_create_comp_channel(device->context);
-	if (!device->channel)
-		return -errno;
-	return verbs_watch(device->provider, &device->channel_watch, device->channel->fd,
-			   verbs_queue_event_ready);
+	if (!device->context || device->async_watch.ready || !list_is_linked(&device->node))
+		return;
+	if (verbs_watch(device->provider, &device->async_watch, device->context->async_fd,
+			async_event_ready) ||
+	    verbs_watch(device->provider, &device->channel_watch, device->channel->fd,
+			verbs_queue_event_ready))
+		verbs_device_lose(device);
 }
 
-static struct verbs_device *open_device(struct verbs_provider *provider,
-					struct ibv_device *hardware, struct fault *fault)
+static int open_context(struct verbs_device *device, struct fault *fault)
 {
+	device->context = ibv_open_device(device->hardware);
+	if (!device->context)
+		return fault_set(
+			fault, FAULT_HOST,
+			"cannot open the RDMA device %s: %s; check access to /dev/infiniband",
+			device->name, strerror(errno));
+
+	int error = ibv_query_device(device->context, &device->attributes);
+
+	if (!error) {
+		device->channel = ibv_create_comp_channel(device->context);
+		if (device->channel)
+			return 0;
+		error = errno;
+	}
+	verbs_close_context(device);
+	return verbs_resource_fault(fault, device, "its event channels", error);
+}
+
+int verbs_device_open(struct verbs_device *device, const struct rdma_cm_id *id, struct fault *fault)
+{
+	int error = device->context ? 0 : open_context(device, fault);
+
+	/* librdmacm holds the device from now on, so its removal must be watched for. */
+	if (!error && !device->sentinel)
+		post_sentinel(device, id);
+	return error;
+}
+
+static struct verbs_device *find_or_add(struct verbs_provider *provider,
+					struct ibv_device *hardware)
+{
+	list_for_each(node, &provider->devices)
+		if (container_of(node, struct verbs_device, node)->hardware == hardware)
+			return container_of(node, struct verbs_device, node);
+
 	struct verbs_device *device = calloc(1, sizeof(*device));
 
-	if (!device) {
-		fault_out_of_memory(fault);
+	if (!device)
 		return NULL;
-	}
 	device->provider = provider;
-	device->name = ibv_get_device_name(hardware);
+	device->hardware = hardware;
+	device->is_iwarp = hardware->transport_type == IBV_TRANSPORT_IWARP;
+	text_copy(device->name, sizeof(device->name), ibv_get_device_name(hardware));
 	device->sentinel_handler.handle = handle_sentinel_event;
 	list_init(&device->queues);
 	list_init(&device->registrations);
 	list_init(&device->endpoints);
-	device->context = ibv_open_device(hardware);
-	if (!device->context) {
-		fault_set(fault, FAULT_HOST,
-			  "cannot open the RDMA device %s: %s; check access to /dev/infiniband",
-			  device->name, strerror(errno));
-		free(device);
-		return NULL;
-	}
-
-	int error = start_device(device);
-
-	if (error) {
-		verbs_resource_fault(fault, device, "its event channels", -error);
-		free_device(device);
-		return NULL;
-	}
 	list_append(&provider->devices, &device->node);
 	return device;
 }
 
-int verbs_device_get(struct verbs_provider *provider, struct rdma_cm_id *id,
-		     struct verbs_device **result, struct fault *fault)
+bool verbs_device_join(struct verbs_endpoint *endpoint)
 {
-	struct verbs_device *device = NULL;
-
-	list_for_each(node, &provider->devices) {
-		struct verbs_device *candidate = container_of(node, struct verbs_device, node);
-
-		if (candidate->context->device == id->verbs->device)
-			device = candidate;
-	}
-	if (!device)
-		device = open_device(provider, id->verbs->device, fault);
-	if (!device)
-		return -ENODEV;
-	if (!device->sentinel)
-		post_sentinel(device, id);
-	*result = device;
-	return 0;
+	endpoint->device = find_or_add(endpoint->provider, endpoint->id->verbs->device);
+	if (!endpoint->device)
+		return false;
+	list_append(&endpoint->device->endpoints, &endpoint->node);
+	endpoint->endpoint.device_name = endpoint->device->name;
+	return true;
 }

@@ -1,127 +1,47 @@
-/* An endpoint's life: its queue pair, its completions, its one failure, and its drain. */
-#include <errno.h>
+/* An endpoint's life: its completions and its one failure. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "internal.h"
-
-/* Enough for a PDU without data. Soft-iWARP takes no more. */
-#define INLINE_BYTES 80U
-/* A device flushes a queue pair at once or, if it is dead, never. */
-#define DRAIN_TIMEOUT_MS 250U
-/* Longer than the kernel's own wait for an MPA reply, which cannot be cancelled. */
-#define MPA_REPLY_TIMEOUT_MS 11000U
-
-static struct ibv_qp *create_queue_pair(struct verbs_endpoint *endpoint, uint32_t inline_bytes)
-{
-	struct ibv_qp_init_attr attributes = {
-		.qp_context = endpoint,
-		.send_cq = endpoint->queue->cq,
-		.recv_cq = endpoint->queue->cq,
-		.qp_type = IBV_QPT_RC,
-		.cap = {
-			.max_send_wr = endpoint->config.send_depth + 1, /* and the marker */
-			.max_recv_wr = endpoint->config.receive_depth,
-			.max_send_sge = ARRAY_LENGTH(endpoint->sends->parts),
-			.max_recv_sge = 1,
-			.max_inline_data = inline_bytes,
-		},
-	};
-
-	endpoint->inline_bytes = inline_bytes;
-	return ibv_create_qp(endpoint->registration->pd, &attributes);
-}
-
-static int prepare_queue_pair(struct verbs_endpoint *endpoint, struct fault *fault)
-{
-	const struct key_ops *keys = endpoint->registration->keys;
-
-	/* Trying is the only way to learn how much a device sends inline. */
-	endpoint->qp = create_queue_pair(endpoint, INLINE_BYTES);
-	if (!endpoint->qp)
-		endpoint->qp = create_queue_pair(endpoint, 0);
-
-	int error = endpoint->qp ? verbs_move_queue_pair(endpoint, IBV_QPS_INIT) : errno;
-
-	if (error)
-		return verbs_resource_fault(fault, endpoint->device, "a queue pair", error);
-	error = keys->allocate ? keys->allocate(endpoint) : 0;
-	if (error)
-		return verbs_resource_fault(fault, endpoint->device, "memory windows", -error);
-	endpoint->endpoint.key_strategy = keys->name;
-	return 0;
-}
-
-int verbs_endpoint_prepare(struct verbs_endpoint *endpoint, struct fault *fault)
-{
-	int error = verbs_device_get(endpoint->provider, endpoint->id, &endpoint->device, fault);
-
-	if (error)
-		return error;
-	list_append(&endpoint->device->endpoints, &endpoint->node);
-	endpoint->endpoint.device_name = endpoint->device->name;
-	error = verbs_registration_get(endpoint, fault);
-	if (!error)
-		error = verbs_register(endpoint->registration, endpoint->config.rings,
-				       endpoint->config.rings_bytes, IBV_ACCESS_LOCAL_WRITE,
-				       &endpoint->rings_mr, fault);
-	if (!error)
-		error = verbs_queue_join(endpoint, fault);
-	return error ? error : prepare_queue_pair(endpoint, fault);
-}
 
 void verbs_endpoint_free(struct verbs_endpoint *endpoint)
 {
 	deferred_cancel(&endpoint->doorbell);
-	deferred_cancel(&endpoint->step);
-	timer_stop(&endpoint->deadline);
+	deferred_cancel(&endpoint->failure);
 	verbs_end_probe(endpoint);
-	if (endpoint->id)
-		rdma_destroy_id(endpoint->id);
-	/* A window that is still bound holds its queue pair. */
-	if (endpoint->registration && endpoint->registration->keys->free)
-		endpoint->registration->keys->free(endpoint);
-	if (endpoint->qp)
-		ibv_destroy_qp(endpoint->qp);
-	if (endpoint->rings_mr)
-		ibv_dereg_mr(endpoint->rings_mr);
+	list_remove(&endpoint->abandoned_node);
+	list_remove(&endpoint->node);
 	if (endpoint->queue)
 		verbs_queue_leave(endpoint);
+	if (endpoint->registration)
+		verbs_registration_leave(endpoint->registration);
 	if (endpoint->device)
-		verbs_device_detach(endpoint);
+		verbs_device_settle(endpoint->device);
 	free(endpoint->sends);
 	free(endpoint->reads);
 	free(endpoint->receives);
 	free(endpoint);
 }
 
-static void finish_closing(struct verbs_endpoint *endpoint)
+bool verbs_endpoint_resume(struct verbs_endpoint *endpoint)
 {
-	const struct endpoint_events *events = endpoint->config.events;
-	void *owner = endpoint->config.owner;
-
-	verbs_endpoint_free(endpoint);
-	events->closed(owner);
+	if (endpoint->call_fault.kind) {
+		endpoint->awaiting_mpa_reply = false;
+		verbs_endpoint_fail(endpoint, &endpoint->call_fault);
+	}
+	if (endpoint->state >= ENDPOINT_CLOSING)
+		verbs_go_on_closing(endpoint);
+	verbs_take_answer(endpoint);
+	return !verbs_endpoint_is_stopped(endpoint);
 }
 
-static bool is_drained(const struct verbs_endpoint *endpoint)
+static void raise_failed(struct deferred *failure)
 {
-	return !endpoint->awaiting_marker && !endpoint->posted_receives &&
-	       !endpoint->awaiting_mpa_reply;
-}
+	struct verbs_endpoint *endpoint = container_of(failure, struct verbs_endpoint, failure);
 
-static void take_step(struct deferred *step)
-{
-	struct verbs_endpoint *endpoint = container_of(step, struct verbs_endpoint, step);
-
-	if (endpoint->state == ENDPOINT_ACCEPTING)
-		verbs_send_reply(endpoint);
-	else if (endpoint->state == ENDPOINT_FAILED)
+	if (endpoint->state == ENDPOINT_FAILED)
 		endpoint->config.events->failed(endpoint->config.owner, &endpoint->fault);
-	else if (endpoint->state == ENDPOINT_DRAINING && is_drained(endpoint))
-		finish_closing(endpoint);
 }
 
 static void deadline_expired(struct timer *deadline)
@@ -129,12 +49,6 @@ static void deadline_expired(struct timer *deadline)
 	struct verbs_endpoint *endpoint = container_of(deadline, struct verbs_endpoint, deadline);
 	struct fault fault;
 
-	if (endpoint->state == ENDPOINT_DRAINING) {
-		/* Destroying the queue pair stops it just as surely. */
-		log_debug(endpoint->endpoint.device_name, "a queue pair did not drain in time");
-		finish_closing(endpoint);
-		return;
-	}
 	fault_set(&fault, FAULT_UNREACHABLE,
 		  "no answer to an RDMA connection within %.1f s; check the address, the cable and "
 		  "any firewall, and that the other end has an RDMA device of the same kind with "
@@ -154,7 +68,7 @@ struct verbs_endpoint *verbs_endpoint_new(const struct endpoint_config *config)
 	endpoint->config = *config;
 	endpoint->handler.handle = verbs_handle_endpoint_event;
 	endpoint->doorbell.run = verbs_ring_doorbell;
-	endpoint->step.run = take_step;
+	endpoint->failure.run = raise_failed;
 	endpoint->deadline.expired = deadline_expired;
 	endpoint->sends = calloc(config->send_depth, sizeof(*endpoint->sends));
 	endpoint->receives = calloc(config->receive_depth, sizeof(*endpoint->receives));
@@ -175,6 +89,7 @@ void verbs_endpoint_establish(struct verbs_endpoint *endpoint, const uint8_t *pr
 	if (endpoint->state != ENDPOINT_CONNECTING && endpoint->state != ENDPOINT_ACCEPTING)
 		return;
 	endpoint->state = ENDPOINT_ESTABLISHED;
+	endpoint->endpoint.acknowledges_late = verbs_device_is_soft_roce(endpoint->device);
 	verbs_end_probe(endpoint);
 	timer_stop(&endpoint->deadline);
 	deferred_schedule(endpoint->provider->scheduler, &endpoint->doorbell);
@@ -188,7 +103,7 @@ void verbs_endpoint_fail(struct verbs_endpoint *endpoint, const struct fault *fa
 	endpoint->state = ENDPOINT_FAILED;
 	endpoint->fault = *fault;
 	timer_stop(&endpoint->deadline);
-	deferred_schedule(endpoint->provider->scheduler, &endpoint->step);
+	deferred_schedule(endpoint->provider->scheduler, &endpoint->failure);
 }
 
 void verbs_endpoint_break(struct verbs_endpoint *endpoint, const char *format, ...)
@@ -296,7 +211,7 @@ void verbs_endpoint_complete(struct verbs_endpoint *endpoint, const struct ibv_w
 	}
 	if (verbs_endpoint_is_stopped(endpoint)) {
 		if (endpoint->state == ENDPOINT_DRAINING)
-			deferred_schedule(endpoint->provider->scheduler, &endpoint->step);
+			verbs_go_on_closing(endpoint);
 	} else if (completion->status != IBV_WC_SUCCESS) {
 		/* A refused handshake flushes the receives too, and its event says why. */
 		if (endpoint->state != ENDPOINT_CONNECTING)
@@ -306,42 +221,4 @@ void verbs_endpoint_complete(struct verbs_endpoint *endpoint, const struct ibv_w
 	} else {
 		raise_completed(endpoint, completion);
 	}
-}
-
-/* Returns whether the device will flush the queue pair. */
-static bool stop_queue_pair(struct verbs_endpoint *endpoint)
-{
-	struct ibv_qp_attr attributes = { .qp_state = IBV_QPS_ERR };
-	struct ibv_send_wr *refused;
-	struct ibv_send_wr marker = {
-		.wr_id = endpoint->work_identity | WORK_MARKER,
-		.opcode = IBV_WR_RDMA_WRITE,
-		.send_flags = IBV_SEND_SIGNALED,
-	};
-
-	/* Disconnecting tells the peer, but does not stop a queue pair that we made ourselves. */
-	if (!endpoint->awaiting_mpa_reply)
-		rdma_disconnect(endpoint->id);
-	if (ibv_modify_qp(endpoint->qp, &attributes, IBV_QP_STATE))
-		return false;
-	/* Soft-iWARP has flushed its queues by now, and would never look at a marker. */
-	if (endpoint->endpoint.posted - endpoint->staged_sends != endpoint->endpoint.completed &&
-	    !verbs_device_is_soft_iwarp(endpoint->device))
-		endpoint->awaiting_marker = ibv_post_send(endpoint->qp, &marker, &refused) == 0;
-	return true;
-}
-
-void verbs_close(struct endpoint *base)
-{
-	struct verbs_endpoint *endpoint = verbs_endpoint_from(base);
-
-	endpoint->state = ENDPOINT_DRAINING;
-
-	bool flushing = !endpoint->qp || stop_queue_pair(endpoint);
-
-	timer_start(endpoint->provider->scheduler, &endpoint->deadline,
-		    endpoint->awaiting_mpa_reply ? MPA_REPLY_TIMEOUT_MS
-		    : flushing			 ? DRAIN_TIMEOUT_MS
-						 : 0);
-	deferred_schedule(endpoint->provider->scheduler, &endpoint->step);
 }

@@ -1,7 +1,5 @@
 /* What this host has for RDMA, and the words for what it lacks. */
 #include <errno.h>
-#include <net/if_arp.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -25,7 +23,7 @@ unsigned int verbs_device_count(void)
 
 int verbs_host_fault(struct fault *fault, int error)
 {
-	if (!sysfs_find(NULL, "/sys/class/infiniband/*"))
+	if (!sysfs_find(NULL, VERBS_SYSFS_CLASS "/*"))
 		return fault_set(
 			fault, FAULT_HOST,
 			"this host has no RDMA device; load the adapter's driver, add a "
@@ -79,60 +77,4 @@ int verbs_no_device_fault(struct fault *fault, const struct sockaddr_storage *ad
 			 "RDMA port, or add a software device with 'rdma link add rxe_%s type rxe "
 			 "netdev %s'",
 			 interface, interface);
-}
-
-static bool is_infiniband(const char *interface)
-{
-	char type[SYSFS_LINE_SIZE];
-
-	return strtol(sysfs_read(type, "/sys/class/net/%s/type", interface), NULL, 10) ==
-	       ARPHRD_INFINIBAND;
-}
-
-/* Entry by entry across the ports, since the tables are long and mostly empty. */
-bool verbs_find_port(const char *interface, char port[PATH_MAX])
-{
-	char line[SYSFS_LINE_SIZE];
-	bool found = false;
-	glob_t ports;
-
-	sysfs_find(&ports, "/sys/class/infiniband/*/ports/*");
-	for (unsigned int index = 0, entries = 1; entries && !found; index++) {
-		entries = 0;
-		for (size_t i = 0; i < ports.gl_pathc && !found; i++) {
-			char entry[PATH_MAX];
-
-			text_format(entry, sizeof(entry), "%s/gid_attrs/ndevs/%u",
-				    ports.gl_pathv[i], index);
-			entries += access(entry, F_OK) == 0;
-			found = strcmp(sysfs_read(line, "%s", entry), interface) == 0;
-			if (found)
-				text_copy(port, PATH_MAX, ports.gl_pathv[i]);
-		}
-	}
-	globfree(&ports);
-	return found;
-}
-
-/* From sysfs, since asking librdmacm would leave the device open for the life of the process. */
-int verbs_route_has_device(const struct sockaddr_storage *peer,
-			   const struct sockaddr_storage *source, struct fault *fault)
-{
-	struct sockaddr_storage local;
-	char interface[IF_NAMESIZE];
-	char port[PATH_MAX];
-
-	if (!sysfs_find(NULL, "/sys/class/infiniband/*") ||
-	    (!source && address_route_source(peer, &local)))
-		return 0;
-	if (!address_find_interface(source ? source : &local, interface) ||
-	    !(is_infiniband(interface) || verbs_find_port(interface, port)))
-		return 0;
-
-	struct rdma_event_channel *channel = rdma_create_event_channel();
-
-	if (!channel)
-		return verbs_host_fault(fault, errno);
-	rdma_destroy_event_channel(channel);
-	return 1;
 }

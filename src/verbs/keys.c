@@ -20,10 +20,10 @@ static uint64_t refuse_invalidation(struct verbs_endpoint *endpoint)
 	return NEVER_REVOKED;
 }
 
-static uint32_t expose_region(struct verbs_endpoint *endpoint, uint32_t slot, void *buffer,
-			      uint32_t bytes, enum remote_access access)
+static uint32_t expose_region(struct verbs_endpoint *endpoint, uint32_t slot,
+			      struct verbs_place place, uint32_t bytes, enum remote_access access)
 {
-	return endpoint->registration->mr->rkey;
+	return place.mr->rkey;
 }
 
 static uint64_t revoke_region(struct verbs_endpoint *endpoint, uint32_t slot,
@@ -62,8 +62,8 @@ static void free_windows(struct verbs_endpoint *endpoint)
 	free(endpoint->windows);
 }
 
-static uint32_t expose_window(struct verbs_endpoint *endpoint, uint32_t slot, void *buffer,
-			      uint32_t bytes, enum remote_access access)
+static uint32_t expose_window(struct verbs_endpoint *endpoint, uint32_t slot,
+			      struct verbs_place place, uint32_t bytes, enum remote_access access)
 {
 	struct key_window *entry = &endpoint->windows[slot];
 	struct ibv_send_wr *request = &verbs_stage(endpoint, IBV_WR_BIND_MW, false)->request;
@@ -74,8 +74,8 @@ static uint32_t expose_window(struct verbs_endpoint *endpoint, uint32_t slot, vo
 	request->bind_mw.mw = entry->window;
 	request->bind_mw.rkey = entry->key;
 	request->bind_mw.bind_info = (struct ibv_mw_bind_info){
-		.mr = endpoint->registration->mr,
-		.addr = (uintptr_t)buffer,
+		.mr = place.mr,
+		.addr = place.address,
 		.length = bytes,
 		.mw_access_flags = access == REMOTE_ACCESS_READ ? IBV_ACCESS_REMOTE_READ
 								: IBV_ACCESS_REMOTE_WRITE,
@@ -127,9 +127,8 @@ int verbs_keys_choose(struct registration *registration, enum key_strategy wante
 		      const struct endpoint_config *config, struct fault *fault)
 {
 	if (config->key_slots == 0)
-		registration->keys = verbs_device_is_iwarp(registration->device)
-					     ? &iwarp_target_keys
-					     : &target_keys;
+		registration->keys =
+			registration->device->is_iwarp ? &iwarp_target_keys : &target_keys;
 	else if (wanted == KEYS_WINDOW && has_windows(registration->pd))
 		registration->keys = &window_keys;
 	else if (wanted != KEYS_WINDOW)
@@ -153,9 +152,12 @@ struct remote_buffer verbs_expose(struct endpoint *base, uint32_t slot, void *bu
 
 	if (verbs_endpoint_is_stopped(endpoint))
 		return (struct remote_buffer){ 0 };
+
+	struct verbs_place place = verbs_place_of(endpoint->registration, buffer);
+
 	return (struct remote_buffer){
-		.address = (uintptr_t)buffer,
-		.key = endpoint->registration->keys->expose(endpoint, slot, buffer, bytes, access),
+		.address = place.address,
+		.key = endpoint->registration->keys->expose(endpoint, slot, place, bytes, access),
 	};
 }
 

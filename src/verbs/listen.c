@@ -16,6 +16,7 @@ struct verbs_listener {
 	struct rdma_cm_id *id; /* NULL while its device is away */
 	struct cm_handler cm_handler;
 	struct timer relisten;
+	struct driver_call destruction;
 	connect_request_handler *handler;
 	void *owner;
 };
@@ -50,15 +51,8 @@ int verbs_accept(struct connect_request *request, const struct endpoint_config *
 	endpoint->peer_read_limit = event->initiator_depth;
 	endpoint->id = event->id;
 	endpoint->id->context = &endpoint->handler;
-
-	int error = verbs_endpoint_prepare(endpoint, fault);
-
-	if (error) {
-		rdma_reject(endpoint->id, NULL, 0);
-		verbs_endpoint_free(endpoint);
-		return error;
-	}
-	deferred_schedule(endpoint->provider->scheduler, &endpoint->step);
+	endpoint->owes_reply = true;
+	verbs_endpoint_prepare(endpoint);
 	*result = &endpoint->endpoint;
 	return 0;
 }
@@ -75,16 +69,11 @@ static void raise_request(struct verbs_listener *listener, const struct cm_event
 		},
 		.event = event,
 	};
-	struct verbs_device *device;
-	struct fault fault;
 
-	/* librdmacm holds the device from now on, so its removal must be watched for. */
-	if (verbs_device_get(listener->provider, event->id, &device, &fault) == 0) {
+	if (verbs_call_is_busy(&listener->destruction))
+		verbs_reject(&request.request);
+	else
 		listener->handler(listener->owner, &request.request);
-		return;
-	}
-	log_warning(NULL, "rejected a connection: %s", fault.text);
-	verbs_reject(&request.request);
 }
 
 /* Returns 0 or a negative errno. */
@@ -123,8 +112,9 @@ static void handle_listener_event(struct cm_handler *handler, const struct cm_ev
 
 	if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		raise_request(listener, event);
-	} else if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL ||
-		   event->type == RDMA_CM_EVENT_ADDR_CHANGE) {
+	} else if (!verbs_call_is_busy(&listener->destruction) &&
+		   (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL ||
+		    event->type == RDMA_CM_EVENT_ADDR_CHANGE)) {
 		log_warning(
 			address_format(&listener->address, text),
 			"the address has left its RDMA device; listening again when it has one");
@@ -179,6 +169,20 @@ int verbs_listen(struct provider *provider, struct sockaddr_storage *address,
 	return 0;
 }
 
+static void destroy_listener(struct driver_call *call)
+{
+	struct verbs_listener *listener = container_of(call, struct verbs_listener, destruction);
+
+	if (listener->id)
+		rdma_destroy_id(listener->id);
+}
+
+static void listener_destroyed(struct driver_call *call)
+{
+	free(container_of(call, struct verbs_listener, destruction));
+}
+
+/* In a call, since it waits for the loop to take an event that is already fetched. */
 void verbs_listener_free(struct provider_listener *base)
 {
 	if (!base)
@@ -187,7 +191,6 @@ void verbs_listener_free(struct provider_listener *base)
 	struct verbs_listener *listener = container_of(base, struct verbs_listener, listener);
 
 	timer_stop(&listener->relisten);
-	if (listener->id)
-		rdma_destroy_id(listener->id);
-	free(listener);
+	verbs_call(listener->provider, &listener->destruction, destroy_listener,
+		   listener_destroyed);
 }

@@ -1,4 +1,6 @@
 sources += files(
+  'calls.c',
+  'close.c',
   'completion.c',
   'connect.c',
   'device.c',
@@ -7,6 +9,10 @@ sources += files(
   'host.c',
   'keys.c',
   'listen.c',
+  'loans.c',
+  'ports.c',
   'post.c',
+  'prepare.c',
   'provider.c',
+  'removal.c',
 )

@@ -44,7 +44,8 @@ void verbs_ring_doorbell(struct deferred *doorbell)
 	int error = 0;
 
 	/* Receives first: the sends may be answered at once. */
-	if (endpoint->staged_receives && !verbs_endpoint_is_stopped(endpoint))
+	if (endpoint->staged_receives && endpoint->is_prepared &&
+	    !verbs_endpoint_is_stopped(endpoint))
 		error = post_receives(endpoint);
 	if (!error && endpoint->staged_sends && endpoint->state == ENDPOINT_ESTABLISHED)
 		error = post_sends(endpoint);
@@ -67,7 +68,8 @@ void verbs_post_receive(struct endpoint *base, void *buffer, uint32_t bytes)
 	struct staged_receive *receive = &endpoint->receives[index];
 
 	receive->buffer = buffer;
-	receive->part = (struct ibv_sge){ (uintptr_t)buffer, bytes, endpoint->rings_mr->lkey };
+	receive->part.addr = (uintptr_t)buffer;
+	receive->part.length = bytes;
 	receive->request = (struct ibv_recv_wr){
 		.wr_id = endpoint->work_identity | WORK_RECEIVE,
 		.next = &endpoint->receives[wrap_receive(endpoint, index + 1)].request,
@@ -104,12 +106,11 @@ struct staged_send *verbs_stage(struct verbs_endpoint *endpoint, enum ibv_wr_opc
 	return send;
 }
 
-static void add_part(struct staged_send *send, const void *memory, uint32_t bytes,
-		     const struct ibv_mr *mr)
+static void add_part(struct staged_send *send, struct verbs_place place, uint32_t bytes)
 {
 	if (bytes)
 		send->parts[send->request.num_sge++] =
-			(struct ibv_sge){ (uintptr_t)memory, bytes, mr->lkey };
+			(struct ibv_sge){ place.address, bytes, place.mr->lkey };
 }
 
 void verbs_post_send(struct endpoint *base, const struct endpoint_send *send)
@@ -123,9 +124,12 @@ void verbs_post_send(struct endpoint *base, const struct endpoint_send *send)
 		endpoint, send->invalidate ? IBV_WR_SEND_WITH_INV : IBV_WR_SEND, send->notify);
 
 	staged->request.invalidate_rkey = send->invalidate_key;
-	add_part(staged, send->header, send->header_bytes, endpoint->rings_mr);
-	add_part(staged, send->payload, send->payload_bytes, endpoint->registration->mr);
-	if (!send->payload_bytes && send->header_bytes <= endpoint->inline_bytes)
+	add_part(staged, (struct verbs_place){ (uintptr_t)send->header, endpoint->rings_mr },
+		 send->header_bytes);
+	if (send->payload_bytes)
+		add_part(staged, verbs_place_of(endpoint->registration, send->payload),
+			 send->payload_bytes);
+	else if (send->header_bytes <= endpoint->inline_bytes)
 		staged->request.send_flags |= IBV_SEND_INLINE;
 }
 
@@ -139,7 +143,8 @@ static void post_transfer(struct endpoint *base, enum ibv_wr_opcode opcode, cons
 
 	struct staged_send *staged = verbs_stage(endpoint, opcode, false);
 
-	add_part(staged, buffer, bytes, endpoint->registration->mr);
+	add_part(staged, (struct verbs_place){ (uintptr_t)buffer, endpoint->registration->mr },
+		 bytes);
 	staged->request.wr.rdma.remote_addr = remote.address;
 	staged->request.wr.rdma.rkey = remote.key;
 	if (opcode == IBV_WR_RDMA_READ) {

@@ -1,434 +1,421 @@
-/* A volume's life, and how it follows the pool's links and outages. */
+/* Opening and closing a volume: its identity, its claim, and a queue on each of its pools. */
 #include <assert.h>
-#include <errno.h>
-#include <isa-l/crc.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "base/bytes.h"
+#include "base/log.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "volume_private.h"
 
-#define REQUEST_MAX_BYTES (4 * MIB)
-/* tgt closes the connection on a longer command, and LIO sizes its queue pairs for this. */
-#define COMMAND_MAX_BYTES (512 * KIB)
-/* tgt counts these in 32 bits, and writes a WRITE SAME out one block at a time. */
-#define UNMAP_MAX_BYTES GIB
-/* A process that has just started needs this long to log in, however short the timeout. */
-#define LOGIN_GRACE_MS 5000
-/* A fence takes a few seconds even when all goes well, which is no outage. */
-#define FENCE_GRACE_MS 30000
-/* How long commands may take to end by themselves before their connections are dropped. */
-#define ABANDON_GRACE_MS 1000
-#define CLOSE_GRACE_MS 3000
-#define EVICTION_RETRY_MS 200
+/* The wait lets the mark drop the earlier writers. Writes wait for the fence in any case. */
+#define FENCE_WAIT_MS 3000
+#define QUIET_POLL_US 10000
 
-/* Found by identity, so that every volume on one disk shares its counters whatever its URL. */
-static struct disk_counters disk_counters[256];
+struct queue_call {
+	struct volume *volume;
+	unsigned int index;
+	const struct volume_info *known;
+	struct disk_activity *activity;
+	bool release;
+	struct fault *fault;
+	int error;
+};
 
-static struct volume *volume_of(struct pool_client *client)
+static int check_path(void *owner, const struct volume_info *info, struct fault *fault)
 {
-	return container_of(client, struct volume, client);
+	const struct volume_hooks *hooks = &((struct queue_owner *)owner)->volume->hooks;
+
+	return hooks->check ? hooks->check(hooks->wanted, info, fault) : 0;
 }
 
-static void update_usable(struct volume *volume)
+/* The first queue speaks for all, except when another has stopped and it has not. */
+static bool tells_of_state(struct queue_owner *owner, const char *state)
 {
-	const struct pool_links *links = pool_links(volume->pool);
-	uint64_t admitted = volume->admission.admitted & links->up;
-	uint64_t steady = admitted & ~links->held ? admitted & ~links->held : admitted;
-	uint64_t optimized = steady & volume->admission.optimized;
+	const struct queue_owner *first = owner->volume->owners;
+	bool was_told = owner->has_told_of_stop;
 
-	volume->usable = optimized ? optimized : steady;
+	owner->has_told_of_stop = strcmp(state, volume_state_name(VOLUME_UP)) != 0 &&
+				  strcmp(state, volume_state_name(VOLUME_DEGRADED)) != 0 &&
+				  (owner == first || !first->has_told_of_stop);
+	return owner == first || owner->has_told_of_stop || (was_told && !first->has_told_of_stop);
 }
 
-static void update_refusal(struct volume *volume)
+static void on_event(void *context, enum volume_event_kind kind, bool is_trouble,
+		     const char *message)
 {
-	volume->refusal = volume->is_abandoned					 ? -ESHUTDOWN
-			  : volume->life == LIFE_BROKEN || volume->has_timed_out ? -EIO
-										 : 0;
-	if (volume->refusal)
-		queue_refuse_waiting(volume);
-}
+	struct queue_owner *owner = context;
+	const struct volume *volume = owner->volume;
 
-void volume_changed(struct volume *volume)
-{
-	update_usable(volume);
-	deferred_schedule(volume->scheduler, &volume->review);
-}
-
-/* I/O is stalled with no link to use, and writes are while a fence is awaited. */
-static void watch_outage(struct volume *volume)
-{
-	uint64_t now_ns = volume->scheduler->now_ns;
-	uint64_t limit_ms = volume->config.no_path_timeout_ms;
-	bool was_timed_out = volume->has_timed_out;
-
-	timer_stop(&volume->outage_timer);
-	volume->has_timed_out = false;
-	if (volume->usable)
-		volume->unanswered_since_ns = 0;
-	if (volume->usable && !volume->client.doubt_links) {
-		volume->outage_since_ns = 0;
+	if (kind == VOLUME_EVENT_STATE && !tells_of_state(owner, message))
 		return;
-	}
-	if (!volume->outage_since_ns)
-		volume->outage_since_ns = now_ns;
-	if (volume->unanswered_since_ns)
-		volume->outage_since_ns = MIN(volume->outage_since_ns, volume->unanswered_since_ns);
-	if (volume->usable)
-		limit_ms = MAX(limit_ms, FENCE_GRACE_MS);
-	else if (!volume->is_described || volume->admission.examination.is_active)
-		limit_ms = MAX(limit_ms, LOGIN_GRACE_MS);
-
-	uint64_t waited_ms = (now_ns - volume->outage_since_ns) / NS_PER_MS;
-
-	if (waited_ms < limit_ms) {
-		timer_start(volume->scheduler, &volume->outage_timer, limit_ms - waited_ms);
+	/* Every queue sees these, and one telling is enough. */
+	if (kind == VOLUME_EVENT_PATH && owner != volume->owners)
 		return;
-	}
-	volume->has_timed_out = true;
-	if (!was_timed_out)
-		fault_set(&volume->last_error, FAULT_IO,
-			  "%s for %llu s, so I/O fails until that is mended; see no-path-timeout",
-			  volume->usable ? "a lost connection could not be fenced"
-					 : "no path worked",
-			  (unsigned long long)(waited_ms / 1000));
+	log_line(is_trouble ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, volume->name, "%s", message);
+	if (volume->hooks.event)
+		volume->hooks.event(volume->hooks.context, kind, message);
 }
 
-static void on_outage_timer(struct timer *timer)
+static void stop_waiting(struct timer *timer)
 {
-	volume_changed(container_of(timer, struct volume, outage_timer));
+	struct queue_owner *owner = container_of(timer, struct queue_owner, timer);
+
+	timer_stop(timer);
+	owner->awaited = 0;
+	worker_job_finish(owner->job);
 }
 
-static void check_opening(struct volume *volume)
+static void on_reached(void *context, enum queue_milestone milestone)
 {
-	const struct admission *admission = &volume->admission;
-	const struct pool_links *links = pool_links(volume->pool);
-	uint64_t candidates = admission_candidates(volume);
-	struct fault failure;
+	struct queue_owner *owner = context;
 
-	if (volume->usable) {
-		volume->life = LIFE_OPEN;
-		volume->config.opened(volume->config.owner, NULL);
-	} else if (pool_has_failed(volume->pool, &failure)) {
-		volume_break(volume, &failure);
-	} else if (candidates && !(links->untried & ~links->discovered) &&
-		   !(candidates & ~admission->refused)) {
-		volume_break(volume, &volume->refusals[LINK_PATH(FIRST_LINK(candidates))]);
-	}
+	owner->reached |= 1U << milestone;
+	if (owner->reached & owner->awaited)
+		stop_waiting(&owner->timer);
 }
 
-static void free_volume(struct volume *volume)
+struct milestone_call {
+	struct queue_owner *owner;
+	struct scheduler *scheduler;
+	unsigned int awaited;
+	uint64_t deadline_ns;
+};
+
+static void start_waiting(struct worker_job *job, void *argument)
 {
-	void (*closed)(void *context, bool in_doubt) = volume->closed;
-	void *context = volume->closed_context;
-	bool in_doubt = volume->client.doubt_links;
+	const struct milestone_call *call = argument;
+	struct queue_owner *owner = call->owner;
+	uint64_t left_ms = scheduler_ms_until(call->scheduler, call->deadline_ns);
 
-	if (volume->must_release)
-		volume_event(volume, VOLUME_EVENT_ALARM,
-			     "the target could not be told to drop our reservation; another host "
-			     "will need --preempt");
-	admission_fini(volume);
-	fence_fini(volume);
-	queue_fini(volume);
-	timer_stop(&volume->outage_timer);
-	timer_stop(&volume->eviction_timer);
-	timer_stop(&volume->strays.timer);
-	deferred_cancel(&volume->review);
-	pool_remove_client(&volume->client);
-	pool_wake(volume->pool);
-	free(volume);
-	closed(context, in_doubt);
-}
-
-static void review(struct deferred *deferred)
-{
-	struct volume *volume = container_of(deferred, struct volume, review);
-
-	update_usable(volume);
-	admission_review(volume);
-	if (volume->life == LIFE_CLOSING) {
-		if (!volume->admission.examination.is_active && volume->fence.reset != RESET_SENT)
-			free_volume(volume);
-		return;
-	}
-	fence_review(volume);
-	if (volume->life == LIFE_OPENING)
-		check_opening(volume);
-	if (volume->life == LIFE_OPEN)
-		watch_outage(volume);
-	update_refusal(volume);
-	volume_report_changes(volume);
-	queue_run(volume);
-}
-
-static void on_link_lost(struct pool_client *client, unsigned int link)
-{
-	admission_link_lost(volume_of(client), link);
-	volume_changed(volume_of(client));
-}
-
-static void on_pool_changed(struct pool_client *client)
-{
-	volume_changed(volume_of(client));
-}
-
-static void on_credit(struct pool_client *client)
-{
-	examination_continue(volume_of(client));
-	queue_run(volume_of(client));
-}
-
-static void on_attention(struct pool_client *client, unsigned int link,
-			 const uint8_t lun[SCSI_LUN_BYTES], const uint8_t *sense, uint32_t bytes)
-{
-	struct volume *volume = volume_of(client);
-
-	if (!memcmp(lun, volume->lun, SCSI_LUN_BYTES))
-		admission_attention(volume, link, scsi_sense_parse(sense, bytes).code);
-}
-
-struct connection_task *volume_take_task(struct volume *volume, uint64_t links)
-{
-	struct connection_task *task = pool_take_task(volume->pool, links);
-
-	if (task)
-		memcpy(task->command.lun, volume->lun, SCSI_LUN_BYTES);
+	owner->job = job;
+	owner->awaited = call->awaited;
+	owner->timer.expired = stop_waiting;
+	if (owner->reached & owner->awaited)
+		stop_waiting(&owner->timer);
 	else
-		pool_wait(volume->pool, &volume->client);
-	return task;
+		timer_start(call->scheduler, &owner->timer, left_ms);
 }
 
-void volume_send(struct volume *volume, struct connection_task *task)
+static void read_reached(void *argument)
 {
-	scheduler_command_sent(volume->scheduler);
-	volume->in_flight++;
-	volume->link_in_flight[pool_task_link(task)]++;
-	pool_send(task);
-	if (!timer_is_armed(&volume->strays.timer))
-		strays_watch(volume);
+	struct milestone_call *call = argument;
+
+	call->awaited &= call->owner->reached;
 }
 
-void volume_task_ended(struct volume *volume, const struct connection_task *task,
-		       const struct scsi_result *result)
+/* On the first queue. Returns false if it has failed, or the time has run out. */
+static bool await_milestone(struct volume *volume, enum queue_milestone milestone,
+			    uint64_t deadline_ns)
 {
-	scheduler_command_ended(volume->scheduler);
-	volume->in_flight--;
-	volume->link_in_flight[pool_task_link(task)]--;
-	pool_task_ended(task, result);
-	if (volume->strays.suspects && task->sent_ns < volume->strays.suspected_ns)
-		volume->strays.suspects--;
-	if (volume->fence.reset == RESET_WANTED && volume->in_flight == 0)
-		volume_changed(volume);
-}
-
-void volume_drop_busy_links(struct volume *volume)
-{
-	for_each_link(link, pool_links(volume->pool)->all)
-		if (volume->link_in_flight[link] ||
-		    (volume->fence.reset == RESET_SENT && volume->fence.reset_link == link))
-			pool_drop_link(volume->pool, (unsigned int)link);
-}
-
-static void evict(struct timer *timer)
-{
-	struct volume *volume = container_of(timer, struct volume, eviction_timer);
-
-	if (volume->life == LIFE_CLOSING)
-		examination_cancel(volume);
-	volume_drop_busy_links(volume);
-	if (volume->life == LIFE_CLOSING)
-		timer_start(volume->scheduler, timer, EVICTION_RETRY_MS);
-}
-
-void volume_break(struct volume *volume, const struct fault *fault)
-{
-	enum volume_life before = volume->life;
-
-	if (before == LIFE_BROKEN || before == LIFE_CLOSING)
-		return;
-	volume->life = LIFE_BROKEN;
-	volume->last_error = *fault;
-	volume->admission.admitted = 0;
-	update_refusal(volume);
-	volume_changed(volume);
-	if (before == LIFE_OPENING)
-		volume->config.opened(volume->config.owner, &volume->last_error);
-}
-
-static void set_info(struct volume *volume, const struct volume_info *info)
-{
-	size_t fits = volume->buffers.limit_bytes / 3;
-	const struct volume_identity *identity = &info->identity;
-	const char *name = *identity->designator ? identity->designator : identity->serial;
-	uint32_t hash = crc32_ieee(0, (const uint8_t *)name, strlen(name));
-
-	if (info->weak_identity) {
-		name = pool_config(volume->pool)->settings->target_name;
-		hash = crc32_ieee(hash, (const uint8_t *)name, strlen(name));
-	}
-	volume->info = *info;
-	volume->info.max_request_bytes = REQUEST_MAX_BYTES;
-	while (volume->info.max_request_bytes > fits)
-		volume->info.max_request_bytes /= 2;
-	volume->block_shift = (unsigned int)__builtin_ctz(info->block_size);
-	volume->counters = &disk_counters[hash % ARRAY_LENGTH(disk_counters)];
-	if (volume->config.siblings->size_bytes < info->size_bytes)
-		volume->config.siblings->size_bytes = info->size_bytes;
-}
-
-static uint32_t limit_blocks(const struct volume *volume, uint32_t stated, uint64_t our_bytes)
-{
-	uint32_t ours = (uint32_t)(our_bytes >> volume->block_shift);
-
-	return stated ? MIN(stated, ours) : ours;
-}
-
-static void set_abilities(struct volume *volume, const struct scsi_disk *disk)
-{
-	/* With protection a command goes through scratch memory, of which it may take half. */
-	uint64_t command_bytes = volume->info.protection ? MIN(COMMAND_MAX_BYTES / 4,
-							       volume->scratch.limit_bytes / 2)
-							 : COMMAND_MAX_BYTES;
-
-	volume->abilities = (struct abilities){
-		.max_transfer_blocks =
-			limit_blocks(volume, disk->max_transfer_blocks, command_bytes),
-		.max_unmap_blocks = limit_blocks(volume, disk->max_unmap_blocks, UNMAP_MAX_BYTES),
-		.max_write_same_blocks =
-			limit_blocks(volume, disk->max_write_same_blocks, UNMAP_MAX_BYTES),
-		.unmap = disk->is_thin && disk->has_unmap,
-		.write_same = true,
-		.write_same_unmap = disk->is_thin && disk->has_write_same_unmap,
-		.unmapped_reads_zero = disk->unmapped_reads_zero,
-		.fua = disk->has_fua,
-		.write_cache = disk->has_write_cache,
-	};
-}
-
-struct volume_info volume_info_from(const struct volume *volume,
-				    const struct examination *examination)
-{
-	const struct scsi_disk *disk = &examination->disk;
-	struct volume_info info = {
-		.size_bytes = disk->blocks * disk->block_size,
-		.block_size = disk->block_size,
-		.physical_block_size = disk->block_size << disk->physical_exponent,
-		.read_only = volume->config.read_only || disk->is_write_protected,
-		.can_trim = disk->is_thin && (disk->has_unmap || disk->has_write_same_unmap),
-		.can_map_holes = examination->has_lba_status,
-		.can_zero_fast = disk->unmapped_reads_zero && disk->has_write_same_unmap,
-		.rotational = disk->is_rotational,
-		.protection = volume->config.protection && disk->protection_type == 1,
-		.weak_identity = scsi_identity_is_weak(disk),
+	struct milestone_call call = {
+		.owner = volume->owners,
+		.scheduler = pool_scheduler(engine_target_pool(volume->target, 0)),
+		.awaited = 1U << milestone | 1U << QUEUE_FAILED,
+		.deadline_ns = deadline_ns,
 	};
 
-	text_copy(info.identity.designator, sizeof(info.identity.designator), disk->designator);
-	text_copy(info.identity.serial, sizeof(info.identity.serial), disk->serial);
-	text_copy(info.vendor, sizeof(info.vendor), disk->vendor);
-	text_copy(info.model, sizeof(info.model), disk->model);
-	return info;
+	worker_await(volume->queues[0].worker, start_waiting, &call);
+	worker_call(volume->queues[0].worker, read_reached, &call);
+	return call.awaited == 1U << milestone;
 }
 
-void volume_describe(struct volume *volume, const struct examination *examination)
+static int await_opening(struct volume *volume, enum queue_milestone milestone,
+			 uint64_t deadline_ns, struct fault *fault)
 {
-	if (!volume->info.block_size) {
-		struct volume_info info = volume_info_from(volume, examination);
+	bool is_reached = await_milestone(volume, milestone, deadline_ns);
+	struct volume_status status;
+	char portal[PORTAL_TEXT_SIZE];
 
-		set_info(volume, &info);
-		if (volume->config.protection && !info.protection)
-			volume_event(volume, VOLUME_EVENT_ALARM,
-				     "the LUN has no type 1 protection information, so its data is "
-				     "not checked; format it with protection on the target");
+	volume_get_status(volume, &status);
+	volume->info = status.info;
+	if (is_reached)
+		return 0;
+	if (status.last_error.kind)
+		return fault_copy(fault, &status.last_error);
+	return fault_set(fault, FAULT_UNREACHABLE,
+			 "%s: the target did not finish answering within %d s; `iser-attach "
+			 "doctor` shows where it stops",
+			 portal_format(&status.paths[0].portal, portal), OPEN_TIMEOUT_MS / 1000);
+}
+
+static void make_queue(void *argument)
+{
+	static const struct queue_events events = { check_path, on_reached, on_event };
+	struct queue_call *call = argument;
+	struct volume *volume = call->volume;
+	const struct queue_config config = {
+		.pool = engine_target_pool(volume->target, call->index),
+		.shared = &volume->shared,
+		.known = call->known,
+		.is_resumed = volume->hooks.resume,
+		/* Any other process would be taking it from this host's daemon. */
+		.adopt_reservation = engine_is_daemon(volume->engine),
+		.takes_vacant = !volume->hooks.is_unattended && !volume->options.is_orchestrated,
+		.first_path = volume->use.slots[0],
+		.wish = volume->reservation_is_changing
+				? RESERVE_IF_OURS
+				: reservation_wish_of(&volume->wanted_access),
+		.events = &events,
+		.owner = &volume->owners[call->index],
+	};
+
+	volume->owners[call->index].volume = volume;
+	call->error = queue_new(&config, &volume->queues[call->index].io, call->fault);
+}
+
+static int add_queue(struct volume *volume, const struct volume_info *known, struct fault *fault)
+{
+	struct queue_call call = { volume, volume->queue_count, known, .fault = fault };
+
+	volume->queues[call.index].worker = engine_target_worker(volume->target, call.index);
+	worker_call(volume->queues[call.index].worker, make_queue, &call);
+	volume->queue_count += !call.error;
+	return call.error;
+}
+
+/*
+ * A variant of the initiator name's key, so that a writer can tell its reservation from that of any
+ * other with that name. A volume that is taken over without a saved key had the plain one.
+ */
+static uint64_t choose_reservation_key(const struct volume *volume)
+{
+	uint64_t variant = 0;
+
+	while (!volume->hooks.resume && !(variant & RESERVATION_KEY_VARIANT_BITS))
+		random_fill(&variant, sizeof(variant));
+	return reservation_key_of(volume->options.target.iscsi.initiator_name) ^
+	       (variant & RESERVATION_KEY_VARIANT_BITS);
+}
+
+/* The disk's identity is known, and nothing has been done to it. */
+static int take_disk(struct volume *volume, struct disk_activity **activity, struct fault *fault)
+{
+	const struct volume_hooks *hooks = &volume->hooks;
+	int error = hooks->permit ? hooks->permit(hooks->context, &volume->info, fault) : 0;
+
+	if (!error)
+		error = volume->take_key(volume, fault);
+	if (error)
+		return error;
+	*activity = engine_activity_get(volume->engine, volume->key);
+	return *activity ? 0 : fault_out_of_memory(fault);
+}
+
+static void proceed(void *argument)
+{
+	const struct queue_call *call = argument;
+
+	queue_proceed(call->volume->queues[0].io, call->activity);
+}
+
+static int open_afresh(struct volume *volume, struct fault *fault)
+{
+	struct queue_call call = { .volume = volume };
+	uint64_t started_ns = monotonic_ns();
+	uint64_t left_ns = OPEN_TIMEOUT_MS * NS_PER_MS;
+	int error = add_queue(volume, NULL, fault);
+
+	if (!error)
+		error = await_opening(volume, QUEUE_IDENTIFIED, started_ns + left_ns, fault);
+	left_ns -= MIN(monotonic_ns() - started_ns, left_ns);
+	if (!error)
+		error = take_disk(volume, &call.activity, fault);
+	if (error)
+		return error;
+	worker_call(volume->queues[0].worker, proceed, &call);
+	return await_opening(volume, QUEUE_OPENED, monotonic_ns() + left_ns, fault);
+}
+
+static int resume(struct volume *volume, const struct volume_takeover *takeover,
+		  struct fault *fault)
+{
+	volume->info = takeover->info;
+	volume->info.weak_identity = disk_identity_is_weak(&volume->info);
+	paths_resume(volume, takeover);
+	volume->reservation_is_changing = takeover->reservation_is_changing;
+	if (takeover->reservation_key)
+		volume->shared.reservation_key = takeover->reservation_key;
+	volume->shared.reservation_persists = takeover->reservation_persists;
+	volume->shared.is_evicted = takeover->is_evicted;
+	volume->shared.has_lost_write = takeover->has_lost_write;
+	return take_disk(volume, &volume->shared.activity, fault);
+}
+
+/* The first queue deals with other ISIDs for all, and the barrier holds the rest back. */
+static void fence_earlier_writers(void *argument)
+{
+	const struct queue_call *call = argument;
+	const struct claim *claim = &call->volume->claim;
+	struct earlier_writers writers = { .used_this_pool = call->index < claim->pools_in_doubt,
+					   .unused_paths = claim->own.retired_paths };
+
+	if (call->index == 0) {
+		writers.some_are_unknown = claim->some_are_unknown;
+		writers.others = claim->others;
+		writers.other_count = claim->other_count;
 	}
-	set_abilities(volume, &examination->disk);
-	volume->is_described = true;
+	call->volume->owners[call->index].reached &= ~(1U << QUEUE_FENCED);
+	queue_fence_earlier_writers(call->volume->queues[call->index].io, &writers);
 }
 
-void volume_adopt_size(struct volume *volume)
+int volume_become_writer(struct volume *volume, uint64_t deadline_ns, struct fault *fault)
 {
-	volume->info.size_bytes = MAX(volume->info.size_bytes, volume->config.siblings->size_bytes);
+	struct queue_call call = { .volume = volume };
+	struct claim *claim = &volume->claim;
+	struct session_set own;
+	bool is_new = !engine_target_sessions(volume->target, volume->queue_count, &own);
+
+	own.lun = volume->options.lun;
+
+	int error = claim_find_earlier_writers(claim, &own, is_new, fault);
+
+	if (error)
+		return error;
+	for (; call.index < volume->queue_count; call.index++)
+		worker_call(volume->queues[call.index].worker, fence_earlier_writers, &call);
+	deadline_ns = MIN(deadline_ns, monotonic_ns() + FENCE_WAIT_MS * NS_PER_MS);
+	return claim_begin(claim,
+			   (claim->other_count || claim->some_are_unknown) && !claim->is_resuming &&
+				   await_milestone(volume, QUEUE_FENCED, deadline_ns),
+			   fault);
 }
 
-int volume_new(const struct volume_config *config, struct volume **result, struct fault *fault)
+static int open_queues(struct volume *volume, struct fault *fault)
 {
-	struct volume *volume = calloc(1, sizeof(*volume));
-	struct arena_account *buffers = pool_buffers(config->pool);
-	struct arena_account *scratch = pool_scratch(config->pool);
+	const struct volume_takeover *takeover = volume->hooks.resume;
+	uint64_t deadline_ns = monotonic_ns() + OPEN_TIMEOUT_MS * NS_PER_MS;
+	const struct target_request request = {
+		.options = &volume->options.target,
+		.queues = volume->options.queues,
+		.resumed_key = takeover ? takeover->sessions_key : NULL,
+		.previous_credentials = takeover && takeover->has_previous_credentials
+						? &takeover->previous_credentials
+						: NULL,
+		.is_returning = volume->hooks.is_returning,
+	};
+	int error =
+		engine_target_get(volume->engine, &request, &volume->use, &volume->target, fault);
 
+	if (error)
+		return error;
+	volume_share_options(volume);
+	if (volume->hooks.known_paths)
+		paths_recall(volume, volume->hooks.known_paths);
+	error = takeover ? resume(volume, takeover, fault) : open_afresh(volume, fault);
+	while (!error && volume->queue_count < volume->options.queues)
+		error = add_queue(volume, &volume->info, fault);
+	if (error)
+		return error;
+	engine_target_learn_paths(volume->target, &volume->use, &volume->info,
+				  takeover ? PATHS_ASK_NOT : PATHS_ASK_ONCE);
+	return volume->info.read_only ? 0 : volume_become_writer(volume, deadline_ns, fault);
+}
+
+/* A take-over keeps the count, which the device's queues and the sessions to fence depend on. */
+static uint32_t count_queues(const struct volume *volume)
+{
+	const struct volume_takeover *takeover = volume->hooks.resume;
+
+	if (volume->options.queues != QUEUES_AUTO)
+		return volume->options.queues;
+	if (takeover && takeover->queues)
+		return takeover->queues;
+	return engine_choose_queues(volume->engine, &volume->options.target);
+}
+
+int volume_open_with(key_taker *take_key, struct engine *engine,
+		     const struct volume_options *options, const struct volume_hooks *hooks,
+		     struct volume **result, struct fault *fault)
+{
+	const char *name = hooks->name ? hooks->name : options->target.iscsi.target_name;
+	struct volume *volume = calloc(1, sizeof(*volume) + strlen(name) + 1);
+
+	assert((options->read_only && !options->exclusive) ||
+	       engine_config(engine)->state_directory);
+	assert(!hooks->resume || (engine_is_daemon(engine) && !options->preempt));
 	if (!volume)
 		return fault_out_of_memory(fault);
-	volume->config = *config;
-	volume->config.known = NULL;
-	volume->pool = config->pool;
-	volume->scheduler = pool_scheduler(config->pool);
-	volume->client = (struct pool_client){
-		.link_lost = on_link_lost,
-		.changed = on_pool_changed,
-		.credit = on_credit,
-		.attention = on_attention,
-	};
-	volume->review.run = review;
-	volume->outage_timer.expired = on_outage_timer;
-	volume->eviction_timer.expired = evict;
-	volume->reported_state = VOLUME_WAITING;
-	for (unsigned int path = 0; path < PATHS_MAX; path++)
-		volume->reported_paths[path] = PATH_CONNECTING;
-	scsi_lun_encode(config->lun, volume->lun);
-	arena_account_init(&volume->buffers, buffers, buffers->limit_bytes / 4 * 3);
-	arena_account_init(&volume->scratch, scratch, scratch->limit_bytes / 2);
-	queue_init(volume);
-	admission_init(volume);
-	fence_init(volume);
-	if (config->known) {
-		set_info(volume, config->known);
-		volume->life = LIFE_OPEN;
+	volume->take_key = take_key;
+	volume->engine = engine;
+	volume->options = *options;
+	volume->options.exclusive |= options->preempt;
+	volume->wanted_access = access_options_of(&volume->options);
+	volume->hooks = *hooks;
+	volume->options.queues = count_queues(volume);
+	memcpy(volume->name, name, strlen(name) + 1);
+	volume->shared.options = &volume->options;
+	volume->shared.no_path_timeout_ms = options->no_path_timeout_ms;
+	volume->shared.reservation_key = choose_reservation_key(volume);
+	volume->claim = (struct claim){ engine, volume->name, .is_resuming = hooks->resume,
+					.is_strict = options->strict_fencing,
+					.is_returning = hooks->is_returning };
+
+	int error = open_queues(volume, fault);
+
+	if (error) {
+		volume_close(volume, hooks->resume ? VOLUME_HAND_OVER : VOLUME_RELEASE);
+		return error;
 	}
-	queue_keep_quiet(volume);
-	pool_add_client(volume->pool, &volume->client);
-	volume_changed(volume);
+	volume->hooks.resume = NULL;
+	volume->hooks.known_paths = NULL;
+	volume->claim.is_resuming = volume->claim.is_returning = false;
+	volume->hooks.wanted = volume->hooks.name = NULL;
 	*result = volume;
 	return 0;
 }
 
-void volume_close(struct volume *volume, bool release_reservation,
-		  void (*closed)(void *context, bool in_doubt), void *context)
+static void on_closed(void *context, bool in_doubt)
 {
-	assert(volume->requests == 0);
-	volume->life = LIFE_CLOSING;
-	volume->closed = closed;
-	volume->closed_context = context;
-	volume->must_release = release_reservation && volume->reservation == RESERVATION_HELD;
-	examination_cancel(volume);
-	timer_start(volume->scheduler, &volume->eviction_timer, CLOSE_GRACE_MS);
-	volume_changed(volume);
+	struct queue_owner *owner = context;
+
+	owner->left_doubt = in_doubt;
+	worker_job_finish(owner->job);
 }
 
-void volume_abandon(struct volume *volume)
+static void close_queue(struct worker_job *job, void *argument)
 {
-	if (volume->is_abandoned)
+	const struct queue_call *call = argument;
+	struct queue_owner *owner = &call->volume->owners[call->index];
+
+	owner->job = job;
+	queue_close(call->volume->queues[call->index].io, call->release, on_closed, owner);
+}
+
+/* The next writer will not know that a preempted host's writes may still be landing. */
+static void wait_out_fence_delay(const struct volume *volume)
+{
+	while (monotonic_ns() < volume->shared.quiet_until_ns)
+		usleep(QUIET_POLL_US);
+}
+
+void volume_close(struct volume *volume, enum volume_closing how)
+{
+	enum claim_ending ending = how == VOLUME_RELEASE ? CLAIM_CLEAN : CLAIM_HANDED_OVER;
+	struct queue_call call = { .volume = volume };
+
+	if (!volume)
 		return;
-	volume->is_abandoned = true;
-	update_refusal(volume);
-	timer_start(volume->scheduler, &volume->eviction_timer, ABANDON_GRACE_MS);
-}
-
-void volume_set_no_path_timeout(struct volume *volume, uint64_t timeout_ms)
-{
-	volume->config.no_path_timeout_ms = timeout_ms;
-	volume_changed(volume);
-}
-
-const struct volume_info *volume_info(struct volume *volume)
-{
-	volume_adopt_size(volume);
-	return &volume->info;
-}
-
-struct arena_account *volume_buffers(struct volume *volume)
-{
-	return &volume->buffers;
-}
-
-uint64_t volume_write_generation(const struct volume *volume)
-{
-	return atomic_load(&volume->counters->writes);
+	wait_out_fence_delay(volume);
+	/* The first queue goes last, and drops the reservation for all. */
+	for (call.index = volume->queue_count; call.index-- > 0;) {
+		call.release = call.index == 0 && how == VOLUME_RELEASE &&
+			       !volume->options.is_orchestrated;
+		worker_await(volume->queues[call.index].worker, close_queue, &call);
+		if (volume->owners[call.index].left_doubt) {
+			ending = CLAIM_IN_DOUBT;
+			/* It never falls, and tells the first queue to keep the reservation. */
+			volume->shared.barriers++;
+		}
+	}
+	/* Once we stop logging in, the next writer may use our ISIDs to fence us. */
+	if (volume->target)
+		engine_target_put(volume->target, &volume->use);
+	claim_stop_writing(&volume->claim, ending);
+	claim_unlock(&volume->claim);
+	if (volume->shared.activity)
+		engine_activity_put(volume->engine, volume->shared.activity);
+	explicit_bzero(&volume->options, sizeof(volume->options));
+	free(volume);
 }

@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 
 static const struct harness *const harnesses[] = {
 	&harness_initiator, &harness_tcp, &harness_iwarp, &harness_target,
-	&harness_scsi,	    &harness_nbd, &harness_text,
+	&harness_scsi,	    &harness_nbd, &harness_text,  &harness_vhost,
 };
 
 static const struct harness *chosen;

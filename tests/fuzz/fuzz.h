@@ -21,7 +21,7 @@ struct harness {
 };
 
 extern const struct harness harness_initiator, harness_tcp, harness_iwarp, harness_target,
-	harness_scsi, harness_nbd, harness_text;
+	harness_scsi, harness_nbd, harness_text, harness_vhost;
 
 uint8_t input_byte(struct input *input);
 /* At most @length bytes. */

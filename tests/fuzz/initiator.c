@@ -1,11 +1,11 @@
 /* A target's messages, into the real iSER datamover, login, connection and discovery. */
 #include "iser/initiator.h"
 
-#include "fake_provider.h"
 #include "iscsi/pdu.h"
 #include "iser/header.h"
+#include "peer.h"
 #include "pool/discovery.h"
-#include "tests/iscsi/wire.h"
+#include "tests/support/wire.h"
 
 enum mode { DISCOVERY = 1, CHAP = 2, MUTUAL = 4 };
 
@@ -33,7 +33,7 @@ static int resolve(struct dialer *dialer, struct dialer_lookup *lookup, struct f
 	fuzz_check_printable(lookup->portal.host);
 	pending_lookup = lookup;
 	resolve_later.run = finish_lookup;
-	deferred_schedule(&fake.scheduler, &resolve_later);
+	deferred_schedule(&fabric.scheduler, &resolve_later);
 	return 0;
 }
 
@@ -124,44 +124,47 @@ static void send_command(unsigned int kind)
 static void take_step(struct input *input)
 {
 	static const uint8_t lun[SCSI_LUN_BYTES];
-	struct fake_endpoint *endpoint = &fake.endpoints[0];
+	struct peer *peer = &fabric.peers[0];
 	uint8_t step = input_byte(input);
 	enum action action = step & 7;
 	unsigned int argument = step >> 3;
 
 	if (action == DELIVER)
-		fake_deliver(endpoint, input_record(input), NULL, false);
+		peer_deliver(peer, input_record(input), NULL, false);
 	else if (action == ANSWER || action == ANSWER_INVALIDATING)
-		fake_deliver(endpoint, input_record(input),
-			     &endpoint->tags[(endpoint->sent_count - 1 - argument) % FAKE_TAGS],
+		peer_deliver(peer, input_record(input),
+			     &peer->tags[(peer->sent_count - 1 - argument) % PEER_TAGS],
 			     action == ANSWER_INVALIDATING);
 	else if (action == WAIT)
-		fake_wait_ms(argument * 100);
+		fabric_wait_ms(argument * 100);
 	else if (action == HOLD)
-		fake_hold_completions(argument % 2);
+		fabric_hold_completions(argument % 2);
 	else if (action == COMMAND && connection && connection_credit(connection) > 0)
 		send_command(argument);
 	else if (action == RESET && connection)
 		owed_callbacks += connection_reset_lun(connection, lun, on_reset_done, NULL) == 0;
 	else if (action == END && argument > 1)
-		fake_fail(endpoint);
+		peer_fail(peer);
 	else if (action == END && connection)
 		connection_close(connection, argument);
-	fake_wait_ms(0);
+	fabric_wait_ms(0);
 }
 
 static void start(uint8_t mode)
 {
-	static const struct dialer_ops ops = { resolve, cancel, open_datamover, fill_random };
-	static const struct connection_events events = { on_up, NULL, on_attention, on_failed,
-							 on_closed };
+	static const struct dialer_ops ops = {
+		.resolve = resolve, .cancel = cancel, .open = open_datamover, .random = fill_random
+	};
+	static const struct connection_events events = {
+		.up = on_up, .attention = on_attention, .failed = on_failed, .closed = on_closed
+	};
 	static struct dialer dialer = { &ops };
 	static struct iscsi_settings settings;
 	struct connection_config config = {
-		.scheduler = &fake.scheduler,
+		.scheduler = &fabric.scheduler,
 		.dialer = &dialer,
 		.settings = &settings,
-		.portal = { "192.0.2.1", 3260, PORTAL_GROUP_UNKNOWN },
+		.portal = { .host = "192.0.2.1", .port = 3260, .group_tag = PORTAL_GROUP_UNKNOWN },
 		.depth = 3,
 		.connect_timeout_ms = 2000,
 		.login_timeout_ms = 3000,
@@ -181,24 +184,24 @@ static void start(uint8_t mode)
 		settings.target_name[0] = '\0';
 	connection = NULL;
 	is_closed = false;
-	fake.provider.ops->domain_new(&fake.provider, memory, sizeof(memory), KEYS_AUTO, &domain,
-				      &fault);
+	fabric.fake.provider.ops->domain_new(&fabric.fake.provider, memory, sizeof(memory),
+					     KEYS_AUTO, &domain, &fault);
 	int error = mode & DISCOVERY ? discovery_start(&config, on_discovered, NULL, &fault)
 				     : connection_open(&config, &connection, &fault);
 	assert(!error);
-	fake_wait_ms(0);
+	fabric_wait_ms(0);
 }
 
 static void run(struct input input)
 {
-	fake_reset();
+	fabric_reset();
 	start(input_byte(&input));
 	while (input.length > 0 && !is_closed)
 		take_step(&input);
 	/* Whatever the target has done, silence from here on must end the connection. */
-	fake_wait_ms(7000);
-	assert(is_closed && scheduler_next_deadline_ns(&fake.scheduler) == SCHEDULER_NEVER);
-	fake.provider.ops->domain_free(domain);
+	fabric_wait_ms(7000);
+	assert(is_closed && scheduler_next_deadline_ns(&fabric.scheduler) == SCHEDULER_NEVER);
+	fabric.fake.provider.ops->domain_free(domain);
 }
 
 /* The answer to the PDU that was sent @age PDUs ago. */

@@ -1,14 +1,16 @@
-/* A peer's bytes, cut at will, into MPA's opening frames and into DDP and RDMAP. */
+/* A peer's bytes, cut at will, into the port mapper, MPA's opening frames, DDP and RDMAP. */
 #include <errno.h>
+#include <netinet/in.h>
 
 #include "fuzz.h"
 #include "src/iwarp/inbound.h"
 #include "src/iwarp/outbound.h"
+#include "src/iwarp/port_message.h"
 
 #define SMALL_BYTES 64
 #define LARGE_BYTES 70000
 
-enum mode { OPENING = 1, CRC = 2, IS_REPLY = 4, READY_SEND = 8 };
+enum mode { OPENING = 1, CRC = 2, IS_REPLY = 4, READY_SEND = 8, PORT_ANSWER = 16, IPV6 = 32 };
 enum buffer { RECEIVE_0, RECEIVE_1, WRITABLE, READABLE, READ_SINK, BUFFERS };
 
 static struct inbound inbound;
@@ -20,7 +22,7 @@ static struct remote_buffer remotes[BUFFERS];
 
 static void check_opening(enum mpa_direction direction, const struct mpa_frame *frame, uint8_t mode)
 {
-	struct iwarp_options options = { mode & 0x10, mode & 0x20, mode & 0x40 };
+	struct iwarp_options options = { .ask_for_crc = mode & 0x10 };
 	uint8_t encoded[MPA_FRAME_BYTES_MAX];
 	struct mpa_frame ours;
 	struct mpa_terms terms;
@@ -28,7 +30,7 @@ static void check_opening(enum mpa_direction direction, const struct mpa_frame *
 
 	fuzz_touch(frame->private_data, frame->private_bytes);
 	if (direction == MPA_REPLY)
-		mpa_make_request(&options, mode & 0x80, &ours);
+		mpa_make_request((mode >> 5 & 3) % 3, options.ask_for_crc, mode & 0x80, &ours);
 	if (direction == MPA_REPLY ? mpa_check_reply(&ours, frame, &terms, &fault) != TERMINATE_NONE
 				   : mpa_check_request(frame, &fault) < 0) {
 		fuzz_check_fault(&fault);
@@ -58,6 +60,27 @@ static void run_opening(struct input input, uint8_t mode)
 		mpa_frame_decode(input.bytes, &frame);
 		check_opening(direction, &frame, mode);
 	}
+}
+
+static void make_port_request(uint8_t mode, uint8_t request[PORT_REQUEST_BYTES])
+{
+	struct sockaddr_storage address = { .ss_family = mode & IPV6 ? AF_INET6 : AF_INET };
+
+	port_request_encode(&address, &address, 1, request);
+}
+
+static void run_port_answer(struct input input, uint8_t mode)
+{
+	uint8_t request[PORT_REQUEST_BYTES];
+	uint16_t port;
+
+	make_port_request(mode, request);
+	if (!port_answer_decode(request, input.bytes, input.length, &port))
+		return;
+	/* It has our handle and the host that we asked about, and only an acceptance has a port. */
+	assert(get_be64(input.bytes + 8) == 1 && get_be32(input.bytes + 32) == 0);
+	assert(input.bytes[0] == ((port ? 0x10 : 0x30) | request[0]));
+	fuzz_reached_depth();
 }
 
 static ssize_t read_arrived(struct byte_source *source, struct iovec *vectors, size_t count,
@@ -177,6 +200,10 @@ static void run(struct input input)
 		run_opening(input, mode);
 		return;
 	}
+	if (mode & PORT_ANSWER) {
+		run_port_answer(input, mode);
+		return;
+	}
 	size_t cut_bytes = 1 + input_byte(&input) * 3;
 	open_stream(mode);
 	do
@@ -226,18 +253,33 @@ static void seed_stream(uint8_t mode, uint32_t write_bytes)
 	seed_finish();
 }
 
+static void seed_port_answer(uint8_t mode, uint8_t type)
+{
+	uint8_t answer[PORT_REQUEST_BYTES];
+
+	make_port_request(mode, answer);
+	answer[0] |= type;
+	put_be16(answer + 4, 40000);
+	seed_byte(PORT_ANSWER | mode);
+	seed_bytes(answer, PORT_ANSWER_BYTES);
+	seed_finish();
+}
+
 static void make_seeds(void)
 {
-	for (unsigned int bits = 0; bits < 5; bits++) {
-		struct iwarp_options options = { bits & 1, bits & 2, bits & 4 };
+	for (unsigned int bits = 0; bits < 6; bits++) {
+		struct iwarp_options options = { .ask_for_crc = bits & 1 };
 		struct mpa_frame request, reply;
 		struct mpa_terms terms;
 
-		mpa_make_request(&options, false, &request);
+		mpa_make_request(bits >> 1, options.ask_for_crc, false, &request);
 		mpa_make_reply(&options, true, &request, &reply, &terms);
 		seed_opening(MPA_REQUEST, &request, bits << 4);
 		seed_opening(MPA_REPLY, &reply, bits << 4);
 	}
+	seed_port_answer(0, 0x10);
+	seed_port_answer(IPV6, 0x10);
+	seed_port_answer(0, 0x30);
 	seed_stream(0, 10);
 	seed_stream(CRC, 33);
 	seed_stream(0, 40000);

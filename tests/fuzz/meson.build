@@ -1,14 +1,15 @@
 # tests/fuzz/run builds this with clang. Other builds only describe it, for clang-tidy.
-harness_sources = files(
-  'fake_provider.c',
+harness_sources = fake_provider + files(
   'fuzz.c',
   'initiator.c',
   'iwarp.c',
   'nbd.c',
+  'peer.c',
   'scsi.c',
   'target.c',
   'tcp.c',
   'text.c',
+  'vhost.c',
 )
 
 # Compiling only the parts that have parsers, and what they call, halves the time.
@@ -18,25 +19,34 @@ foreach source : sources + target_sources + plugin_sources
     'nbd/handshake',
     'nbd/wire',
     'src/base/',
-    'src/cli/import/records',
+    'src/cli/import/iface',
+    'src/cli/import/node_records',
+    'src/cli/import/notes',
     'src/cli/import/translate',
     'src/cli/output',
     'src/config/',
     'src/daemon/record',
-    'src/engine/defaults',
-    'src/engine/records',
+    'src/engine/saved_sessions',
+    'src/filesystem/',
+    'src/control/',
+    'src/volume/mark',
     'src/input/',
     'src/iscsi/',
     'src/iser/',
     'src/iwarp/',
-    'src/plugin/record',
+    'src/plugin/metadata',
     'src/plugin/settings',
     'src/pool/connection',
     'src/pool/credit',
     'src/pool/discovery',
+    'src/pool/session_set',
     'src/scsi/',
     'src/target/',
     'src/tcp/',
+    'src/values/',
+    'vhost/block',
+    'vhost/memory',
+    'vhost/ring',
   ]
     if '@0@'.format(source).startswith(prefix)
       fuzzed_sources += source
@@ -49,7 +59,7 @@ if cc.get_id() == 'clang'
     'fuzz',
     harness_sources,
     include_directories: [headers, test_headers],
-    link_args: ['-fsanitize=fuzzer', '-Wl,--wrap=arc4random_buf'],
+    link_args: ['-fsanitize=fuzzer', '-Wl,--wrap=random_fill'],
     link_with: static_library(
       'fuzzed',
       fuzzed_sources,

@@ -1,7 +1,7 @@
 /* A client's bytes, into NBD's handshake and then its requests. */
 #include "fuzz.h"
 #include "nbd/handshake.h"
-#include "tests/iscsi/wire.h"
+#include "tests/support/wire.h"
 
 static void judge_request(const uint8_t *bytes, const struct wire_terms *terms,
 			  const struct volume_info *info)

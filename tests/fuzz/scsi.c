@@ -2,7 +2,7 @@
 #include "fuzz.h"
 #include "scsi/answers.h"
 #include "scsi/sense.h"
-#include "tests/iscsi/wire.h"
+#include "tests/support/wire.h"
 
 #define KEY 7
 
@@ -14,7 +14,7 @@ static void parse_lists(struct scsi_answer answer)
 	struct scsi_reservation reservation;
 	struct scsi_extent extent;
 	uint8_t lun[SCSI_LUN_BYTES];
-	uint16_t number;
+	uint32_t number;
 	char name[16];
 
 	scsi_parse_port_groups(answer, KEY);
@@ -23,10 +23,12 @@ static void parse_lists(struct scsi_answer answer)
 	assert(scsi_count_luns(answer) <= answer.length);
 	for (size_t index = 0; index < scsi_count_luns(answer); index++)
 		if (scsi_parse_lun(answer, index, &number))
-			assert(number <= SCSI_LUN_MAX);
+			assert(scsi_is_lun_number(number));
+	scsi_lists_all_luns(answer);
 	scsi_address_like_listed(answer, 300, lun);
 	scsi_parse_reservation(answer, &reservation);
-	scsi_keys_show_no_other_claim(answer, KEY);
+	scsi_keys_include(answer, KEY);
+	scsi_keys_are_untouched(answer);
 	scsi_parse_holder_name(answer, KEY, name, sizeof(name));
 	fuzz_check_printable(name);
 	if (name[0])
@@ -56,7 +58,7 @@ static void parse(struct scsi_disk *disk, uint8_t kind, struct scsi_answer answe
 	else if (kind == CAPACITY_10)
 		scsi_parse_capacity_10(disk, answer);
 	else if (kind == CACHING)
-		scsi_parse_caching_mode(disk, answer);
+		scsi_parse_caching_mode(disk, answer), scsi_parse_caching_mode_10(disk, answer);
 	else if (kind == LISTS)
 		parse_lists(answer);
 	else if (kind == SENSE)
@@ -83,7 +85,7 @@ static void run(struct input input)
 	fuzz_check_printable(disk.model);
 	fuzz_check_printable(disk.serial);
 	fuzz_check_printable(disk.designator);
-	scsi_identity_is_weak(&disk);
+
 	if (disk.is_disk && disk.blocks > 0 && disk.serial[0] && disk.designator[0])
 		fuzz_reached_depth();
 }

@@ -2,49 +2,46 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
-#include "fake_provider.h"
 #include "iscsi/chap.h"
 #include "iser/header.h"
+#include "peer.h"
+#include "src/target/reservation_file.h"
 #include "src/target/server.h"
-#include "tests/iscsi/wire.h"
+#include "tests/support/wire.h"
 
 #define UNIT_BYTES (32 * KIB)
 #define JOBS_MAX 1024
 
-enum mode { CHAP = 1, HELLO = 2, NO_IMMEDIATE_DATA = 4 };
+enum mode { CHAP = 1, HELLO = 2, NO_IMMEDIATE_DATA = 4, STORED_RESERVATIONS = 8 };
 /* Bits 0 to 2 of a step. Bit 3 chooses the initiator, and the others are the argument. */
 enum action { DELIVER, DELIVER_IN_ORDER, SET_DATA, KNOCK, WAIT, HOLD_SENDS, HOLD_DISK, HANG_UP };
 #define STEP(action, initiator) ((action) | (initiator) << 3)
 
 static const struct chap_credentials host = { "host", "initiator-secret" };
 static struct unit units[2];
-static struct lane_job *jobs[JOBS_MAX];
+static struct store_job *jobs[JOBS_MAX];
 static size_t job_count;
 static bool holds_disk, is_stopped;
 
-/* These two stand in for the disk threads, so that a run can be repeated. */
-void lanes_submit(struct lanes *lanes, struct lane_job *job)
+/* This stands in for the disk threads, so that a run can be repeated. */
+void store_threads_submit(struct store_threads *threads, struct store_job *job)
 {
 	assert(job_count < JOBS_MAX);
 	jobs[job_count++] = job;
 }
 
-void lanes_submit_in_order(struct lanes *lanes, unsigned int key, struct lane_job *job)
-{
-	lanes_submit(lanes, job);
-}
-
 static void settle(void)
 {
-	fake_wait_ms(0);
+	fabric_wait_ms(0);
 	while (!holds_disk && job_count > 0) {
-		struct lane_job *job = jobs[0];
+		struct store_job *job = jobs[0];
 
 		memmove(jobs, jobs + 1, --job_count * sizeof(void *));
 		job->run(job);
 		job->done(job);
-		fake_wait_ms(0);
+		fabric_wait_ms(0);
 	}
 }
 
@@ -58,6 +55,7 @@ static void reset_units(void)
 		struct unit_options options = { .store = { .path = paths[lun],
 							   .size_bytes = UNIT_BYTES },
 						.block_size = 512,
+						.serial = lun ? "one" : "zero",
 						.protection = lun == 1 };
 
 		if (!paths[lun][0]) {
@@ -65,61 +63,96 @@ static void reset_units(void)
 			int error = unit_open(&units[lun], lun, &options, &fault);
 			assert(!error);
 		}
-		reservations_clear(&units[lun].reservations);
-		reservations_init(&units[lun].reservations);
+		reservations_free(&units[lun].reservations);
+		unlink(units[lun].reservation_path);
+		units[lun].data.created = false;
 		store_zero(&units[lun].data, 0, UNIT_BYTES, true);
 	}
 	store_zero(&units[1].tuples, 0, UNIT_BYTES / 512 * 8, true);
 }
 
+static int reload_reservations(struct unit *unit, struct fault *fault)
+{
+	char *path = unit->reservation_path;
+	int error;
+
+	unit->reservations = (struct reservations){ 0 };
+	error = reservation_file_open(unit, NULL, fault);
+	if (!error)
+		free(path);
+	return error;
+}
+
+static void start_from_file(struct unit *unit, struct input text)
+{
+	struct fault fault;
+
+	file_replace_unsynced(unit->reservation_path, 0600, text.bytes, text.length, &fault);
+	if (reload_reservations(unit, &fault))
+		fuzz_check_fault(&fault);
+	if (!unit->reservations.aptpl)
+		unlink(unit->reservation_path);
+}
+
+static void check_that_a_restart_keeps_reservations(struct unit *unit)
+{
+	struct reservations before = unit->reservations;
+	struct fault fault;
+	int error = reload_reservations(unit, &fault);
+
+	assert(!error && !unit->change);
+	assert(before.aptpl ? reservations_equal(&before, &unit->reservations)
+			    : !unit->reservations.aptpl);
+	reservations_free(&before);
+}
+
 /* Gives the PDU the CmdSN that is due, which chance would seldom find. */
-static void deliver_in_order(struct fake_endpoint *endpoint, struct input message)
+static void deliver_in_order(struct peer *peer, struct input message)
 {
 	static uint8_t copy[UINT16_MAX];
 
 	memcpy(copy, message.bytes, message.length);
-	memcpy(copy + ISER_HEADER_BYTES + BHS_CMD_SN, endpoint->last_sent + BHS_EXP_CMD_SN, 4);
-	fake_deliver(endpoint, (struct input){ copy, message.length }, NULL, false);
+	memcpy(copy + ISER_HEADER_BYTES + BHS_CMD_SN, peer->last_sent + BHS_EXP_CMD_SN, 4);
+	peer_deliver(peer, (struct input){ copy, message.length }, NULL, false);
 }
 
 static void take_step(struct input *input)
 {
 	uint8_t step = input_byte(input);
-	struct fake_endpoint *endpoint = &fake.endpoints[step >> 3 & 1];
+	struct peer *peer = &fabric.peers[step >> 3 & 1];
 	unsigned int argument = step >> 4;
 
 	switch ((enum action)(step & 7)) {
 	case DELIVER:
-		fake_deliver(endpoint, input_record(input), NULL, false);
+		peer_deliver(peer, input_record(input), NULL, false);
 		break;
 	case DELIVER_IN_ORDER:
-		deliver_in_order(endpoint, input_record(input));
+		deliver_in_order(peer, input_record(input));
 		break;
 	case SET_DATA:
-		fake.remote_data = input_record(input);
+		fabric.remote_data = input_record(input);
 		break;
 	case KNOCK:
-		fake_knock(endpoint, argument << 4);
+		peer_knock(peer, argument << 4);
 		break;
 	case WAIT:
-		fake_wait_ms(argument * 2000);
+		fabric_wait_ms(argument * 2000);
 		break;
 	case HOLD_SENDS:
-		fake_hold_completions(argument % 2);
+		fabric_hold_completions(argument % 2);
 		break;
 	case HOLD_DISK:
 		holds_disk = argument % 2;
 		break;
 	case HANG_UP:
-		fake_fail(endpoint);
+		peer_fail(peer);
 		break;
 	}
 	settle();
-	if (endpoint->state == FAKE_OPEN &&
-	    bhs_opcode(endpoint->last_sent) == ISCSI_OP_SCSI_RESPONSE &&
-	    endpoint->last_sent[BHS_STATUS] == 0)
+	if (peer->state == PEER_OPEN && bhs_opcode(peer->last_sent) == ISCSI_OP_SCSI_RESPONSE &&
+	    peer->last_sent[BHS_STATUS] == 0)
 		fuzz_reached_depth();
-	if (bhs_opcode(endpoint->last_sent) == ISCSI_OP_TEXT_RESPONSE)
+	if (bhs_opcode(peer->last_sent) == ISCSI_OP_TEXT_RESPONSE)
 		fuzz_reached_depth();
 }
 
@@ -147,10 +180,12 @@ static void run(struct input input)
 		config.policy.target_chap =
 			(struct chap_credentials){ "array", "target-secret-16" };
 	}
-	fake_reset();
+	fabric_reset();
 	reset_units();
-	server_init(&server, &config, &fake.scheduler, NULL, units, ARRAY_LENGTH(units));
-	server_listen(&server, &fake.provider, &address, &fault);
+	if (mode & STORED_RESERVATIONS)
+		start_from_file(&units[0], input_record(&input));
+	server_init(&server, &config, &fabric.scheduler, NULL, units, ARRAY_LENGTH(units));
+	server_listen(&server, &fabric.fake.provider, &address, &fault);
 	while (input.length > 0)
 		take_step(&input);
 
@@ -161,12 +196,13 @@ static void run(struct input input)
 	for (size_t lun = 0; lun < ARRAY_LENGTH(units); lun++) {
 		store_size(&units[lun].data, &size_bytes);
 		assert(size_bytes == UNIT_BYTES && units[lun].aborted_on_disk == 0);
+		check_that_a_restart_keeps_reservations(&units[lun]);
 	}
 }
 
 /* So that a seed can hold the right answer to the target's challenge. */
-void __wrap_arc4random_buf(void *bytes, size_t length);
-void __wrap_arc4random_buf(void *bytes, size_t length)
+void __wrap_random_fill(void *bytes, size_t length);
+void __wrap_random_fill(void *bytes, size_t length)
 {
 	memset(bytes, 0xaa, length);
 }
@@ -257,6 +293,16 @@ static void seed_command(unsigned int initiator, uint32_t lun, const struct seed
 
 static void make_seeds(void)
 {
+	static const char stored[] =
+		"{\"version\":1,\"serial\":\"zero\",\"type\":5,\"registrations\":[{\"initiator\":"
+		"\"iqn.old\",\"isid\":\"800000010000\",\"key\":\"0000000000000009\",\"holder\":"
+		"true}]}";
+	static const struct seed_command register_with_aptpl = {
+		0xa0, 24, { 0x5f, 6, [8] = 24 }, { [15] = 7, [20] = 1 }
+	};
+	static const struct seed_command preempt = {
+		0xa0, 24, { 0x5f, 5, 5, [8] = 24 }, { [7] = 7, [15] = 9 }
+	};
 	static const struct seed_command test_unit = { .flags = 0x80 };
 	static const struct seed_command register_key = {
 		0xa0, 24, { 0x5f, 6, [8] = 24 }, { [15] = 7 }
@@ -278,6 +324,12 @@ static void make_seeds(void)
 		seed_pdu(0, HEADER(0x46800000), NULL, 0);
 		seed_finish();
 	}
+	seed_byte(STORED_RESERVATIONS);
+	seed_record(stored, strlen(stored));
+	seed_login(0, 0, false);
+	seed_command(0, 0, &register_with_aptpl);
+	seed_command(0, 0, &preempt);
+	seed_finish();
 	seed_byte(0);
 	seed_login(0, 0, true);
 	seed_pdu(0, HEADER(0x44800000, [5] = ~0U), TEXT("SendTargets=All\0"));

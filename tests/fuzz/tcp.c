@@ -1,7 +1,7 @@
 /* A target's bytes, cut at will, into the TCP datamover's stream. */
 #include "fuzz.h"
 #include "src/tcp/stream.h"
-#include "tests/iscsi/wire.h"
+#include "tests/support/wire.h"
 
 #define DEPTH 4
 #define TASK_BYTES 40

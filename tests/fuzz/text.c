@@ -9,12 +9,13 @@
 #include "input/initiator.h"
 #include "input/quantity.h"
 #include "input/secret.h"
-#include "src/cli/import/records.h"
+#include "src/cli/import/node_records.h"
 #include "src/cli/import/translate.h"
 #include "src/daemon/record.h"
 #include "src/engine/engine_private.h"
-#include "src/plugin/record.h"
+#include "src/plugin/metadata.h"
 #include "src/plugin/settings.h"
+#include "src/volume/mark.h"
 
 #define URL "iser://db%secret@[2001:db8::1]:3261,2/iqn.2026-01.com.example%3Adb/300"
 
@@ -141,10 +142,12 @@ static void read_node_record(struct input input)
 	struct fault fault;
 
 	attach_options_init(&translation.options);
+	translation.initiator_name = "";
 	translation.lost = json_array();
 	translation.ignored = json_array();
-	if (records_read(save("node", input), records, &fault) == 0 && json_array_size(records) > 0)
-		judge(translate_records(records, &translation, &fault), &fault);
+	if (node_records_read(save("node", input), records, &fault) == 0 &&
+	    json_array_size(records) > 0)
+		judge(translate_nodes(records, &translation, &fault), &fault);
 	json_decref(translation.ignored);
 	json_decref(translation.lost);
 	json_decref(records);
@@ -158,7 +161,7 @@ static void read_state(struct input input)
 	static struct record record;
 	struct fault fault;
 
-	if (document && judge(record_from_json(document, NULL, "b", &record, &fault), &fault)) {
+	if (document && judge(record_from_json(document, NULL, &record, &fault), &fault)) {
 		json_t *saved = attach_options_to_json(&record.options, OPTIONS_TO_SAVE);
 
 		attach_options_init(&again);
@@ -166,20 +169,29 @@ static void read_state(struct input input)
 		assert(!error && !attach_options_differ(&record.options, &again, NULL, 0));
 		json_decref(saved);
 	}
+	record_release(&record);
 	json_decref(document);
+}
+
+/* The rest of the engine is not linked in. */
+const struct engine_config *engine_config(const struct engine *engine)
+{
+	return &engine->config;
 }
 
 static struct engine_target *fresh_target(void)
 {
-	static struct engine engine = { .records_lock = PTHREAD_MUTEX_INITIALIZER,
+	static struct engine engine = { .sessions_lock = PTHREAD_MUTEX_INITIALIZER,
 					.lock = PTHREAD_MUTEX_INITIALIZER };
 	static struct engine_target target;
 
-	engine.state_directory = (char *)fuzz_directory();
+	engine.config =
+		(struct engine_config){ fuzz_directory(), fuzz_directory(), .is_daemon = true };
 	list_init(&engine.targets);
 	target = (struct engine_target){
 		.engine = &engine,
-		.options = { .portals = { { "192.0.2.1", 3260, 1 } }, .portal_count = 1 },
+		.options = { .portals = { { .host = "192.0.2.1", .port = 3260, .group_tag = 1 } },
+			     .portal_count = 1 },
 		.key = "k",
 	};
 	return &target;
@@ -191,7 +203,7 @@ static void save_engine_file(const char *kind, struct input input)
 	char digest[DIGEST_TEXT_SIZE];
 	char name[64];
 
-	record_digest(digest, (const char *[]){ "", "" }, 2);
+	digest_of(digest, (const char *[]){ "", "" }, 2);
 	text_format(name, sizeof(name), "%s/%s.json", kind, digest);
 	save(name, input);
 }
@@ -202,35 +214,36 @@ static void read_sessions(struct input input)
 	struct fault fault;
 
 	save_engine_file("sessions", input);
-	if (session_record_open(target, &fault))
+	if (saved_sessions_open(target, &fault))
 		fuzz_check_fault(&fault);
-	assert(target->record.path_count <= PATHS_MAX);
-	if (target->record.path_count > 1)
+	assert(target->slots.sessions.path_count <= PATHS_MAX);
+	if (target->slots.sessions.path_count > 1)
 		fuzz_reached_depth();
 }
 
 /* Whatever a mark holds, it is never taken for no mark, which would skip the fence. */
 static void read_mark(struct input input)
 {
-	static struct disk disk = { .options.queues = 1 };
-	enum predecessor predecessor;
+	static struct mark mark;
+	struct engine_target *target = fresh_target();
+	char key[DIGEST_TEXT_SIZE];
 	struct fault fault;
 
-	disk.target = fresh_target();
-	put_be32(disk.target->record.isid_prefix, 0x80000001);
+	digest_of(key, (const char *[]){ "", "" }, 2);
+	mark.count = mark.some_are_unknown = 0;
 	save_engine_file("writers", input);
-	if (mark_read(&disk, &predecessor, &fault))
+	if (mark_read(target->engine, key, &target->slots.sessions, false, &mark, &fault))
 		fuzz_check_fault(&fault);
-	assert(predecessor != PREDECESSOR_NONE);
-	if (predecessor == PREDECESSOR_SAME_ISIDS)
+	assert(mark.count || mark.some_are_unknown);
+	if (mark.count)
 		fuzz_reached_depth();
 }
 
 /* A secret file could be any path on this machine, so none is opened. */
-static void read_plugin_record(struct input input)
+static void read_plugin_metadata(struct input input)
 {
 	static struct volume_settings settings;
-	struct plugin_record record;
+	struct plugin_metadata metadata;
 	struct fault fault;
 	const char *key;
 	json_t *value;
@@ -238,18 +251,18 @@ static void read_plugin_record(struct input input)
 
 	save("plugin/v.json", input);
 
-	int error = plugin_record_load(own_directories(), "v", &record, &fault);
+	int error = plugin_metadata_load(own_directories(), "v", &metadata, &fault);
 
-	json_object_foreach_safe(record.options, next, key, value)
+	json_object_foreach_safe(metadata.options, next, key, value)
 	{
 		if (strstr(key, "file"))
-			json_object_del(record.options, key);
+			json_object_del(metadata.options, key);
 	}
 	if (!error)
-		error = volume_settings_read(own_directories(), "v", record.options, &settings,
+		error = volume_settings_read(own_directories(), "v", metadata.options, &settings,
 					     &fault);
 	judge(error, &fault);
-	plugin_record_release(&record);
+	plugin_metadata_release(&metadata);
 }
 
 enum reader {
@@ -268,8 +281,8 @@ enum reader {
 static void run(struct input input)
 {
 	static void (*const readers[READERS])(struct input) = {
-		parse_url,  parse_word,	   read_small_file, read_configuration, read_node_record,
-		read_state, read_sessions, read_mark,	    read_plugin_record,
+		parse_url,  parse_word,	   read_small_file, read_configuration,	  read_node_record,
+		read_state, read_sessions, read_mark,	    read_plugin_metadata,
 	};
 	enum reader reader = input_byte(&input) % READERS;
 
@@ -338,6 +351,11 @@ static void make_seeds(void)
 		  "{\"portal\":\"[::1]:3260\",\"group_tag\":-1}]}]}");
 	seed_text(MARK, "{\"version\":1,\"key\":\"k\",\"isid_prefix\":2147483649,\"slot\":0,"
 			"\"queues\":1}");
+	seed_text(MARK,
+		  "{\"version\":2,\"name\":\"db\",\"unknown_writers\":false,\"writers\":[{"
+		  "\"transport\":\"iser\",\"initiator\":\"iqn.i\",\"target\":\"iqn.t\",\"lun\":1,"
+		  "\"key\":\"k\",\"isid\":140737488420864,\"queues\":1,\"connections\":1,"
+		  "\"paths\":[{\"portal\":\"192.0.2.1:3260\",\"group_tag\":1}]}]}");
 	seed_text(PLUGIN_RECORD,
 		  "{\"version\":1,\"options\":{\"url\":\"iser://h/iqn.t/1\",\"fs\":\"ext4\","
 		  "\"o\":\"noatime\",\"owner\":\"70:71\",\"initiator-name\":\"iqn.i\"},"

@@ -1,5 +1,5 @@
 #!/bin/bash
-# config check, doctor, import and support-bundle, as far as a host with no RDMA can show them.
+# config check, doctor and support-bundle, as far as a host with no RDMA can show them.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lib/suite.sh"
 . "$SOURCE/tests/lib/daemon.sh"
@@ -75,56 +75,6 @@ test_doctor_knows_a_port_that_speaks_only_tcp() {
 	tgtd_add_disk disk.img 1M
 	assert_exit 3 "fail +connection +the port speaks iSCSI over TCP, but not iSER.*use $TGT_URL/1" \
 		timeout 30 iser-attach doctor "${TGT_URL/iscsi/iser}/1" --rdma soft
-}
-
-# write_record PATH TARGET ADDRESS PORT TRANSPORT [LINE...]
-write_record() {
-	mkdir -p "$(dirname "iscsi/nodes/$1")"
-	printf '%s\n' '# BEGIN RECORD 2.1.8' "node.name = $2" 'node.tpgt = 1' "iface.transport_name = $5" \
-		'iface.initiatorname = <empty>' 'node.session.iscsi.FastAbort = Yes' "node.conn[0].address = $3" \
-		"node.conn[0].port = $4" "${@:6}" '# END RECORD' > "iscsi/nodes/$1"
-}
-
-test_import_makes_volumes_of_disks_and_paths_of_portals() {
-	local name=iqn.2026-01.com.example:db port
-	port=$(free_port)
-	echo 'a secret #1' > secret
-	target_start a.img b.img --size 1M --name $name --listen "127.0.0.1:$port" --listen "127.0.0.2:$port" \
-		--allow $ME --chap-user db --chap-secret-file secret
-	daemon_use
-	local settings=('node.startup = automatic' 'node.session.auth.authmethod = CHAP' 'node.session.auth.username = db'
-		'node.session.auth.password = a secret #1' 'node.session.auth.chap_algs = SHA256' 'node.session.nr_sessions = 2 # by hand'
-		'node.session.timeo.replacement_timeout = -1' 'node.conn[0].timeo.noop_out_timeout = 7'
-		'node.session.cmds_max = 1024' 'node.session.queue_depth = 128' 'iface.vlan_id = 5')
-	write_record "$name/127.0.0.1,$port,1/default" $name 127.0.0.1 "$port" tcp
-	write_record "$name/127.0.0.1,$port,1/iser" $name 127.0.0.1 "$port" iser "${settings[@]}"
-	write_record "$name/127.0.0.2,$port" $name 127.0.0.2 "$port" iser "${settings[@]}" 'iface.ipaddress = 127.0.0.1'
-	sed -i 's/$/\r/' "iscsi/nodes/$name/127.0.0.2,$port"
-	echo "InitiatorName=$ME" > iscsi/initiatorname.iscsi
-
-	iser-attach import --open-iscsi=iscsi --dry-run --json > plan
-	assert_equal "$(jq -c '.[0].options | [.url, .portal, .source, .startup, .connections, ."queue-depth", ."ping-timeout", ."no-path-timeout", ."chap-algorithm"]' plan)" \
-		"[\"iser://127.0.0.1:$port/$name\",[\"127.0.0.2:$port\"],[\"127.0.0.1\"],\"automatic\",2,112,\"7s\",\"forever\",\"sha-256\"]"
-	assert_match "$(jq -c '.[0] | [.not_carried_over, .ignored_keys]' plan)" 'has another.*queue-depth is 112.*vlan_id = 5.*FastAbort'
-	[[ $(< plan) != *'a secret'* && ! -e etc && ! -e run ]] || fail "the dry run told a secret, or did something"
-
-	for _ in first again; do
-		assert_exit 0 "LUN 1 is the volume db-1, at $WORK/s-1" iser-attach import --open-iscsi iscsi/nodes --socket s
-	done
-	wait_until 10 volume_is db-1 up
-	assert_equal "$(iser-attach list --json | jq -c 'map([.name, .persistent, (.paths | length)])')" '[["db-0",true,2],["db-1",true,2]]'
-}
-
-test_import_goes_on_past_a_record_that_it_cannot_use() {
-	tgtd_start "$(free_port)"
-	tgtd_add_disk disk.img 1M
-	write_record a/x iqn.a:masked 127.0.0.1 1 tcp 'node.session.auth.username = u' 'node.session.auth.password = ********'
-	write_record b/x iqn.b:down ::1 "$(free_port)" tcp
-	write_record c/x iqn.c:odd 127.0.0.1 1 tcp 'node.session.nr_sessions = many'
-	write_record d/x "$TGT_IQN" 127.0.0.1 "$TGT_PORT" bnx2i
-	assert_exit 2 "a/x: node.session.auth.password is masked.*iscsi://\[::1\].*cannot ask the target.*c/x: node.session.nr_sessions: 'many'.*offload transport bnx2i.*would be the volume tgt-1" \
-		iser-attach import --open-iscsi=iscsi --dry-run
-	assert_exit 2 'cannot read absent' iser-attach import --open-iscsi=absent
 }
 
 test_a_support_bundle_has_no_secret() {

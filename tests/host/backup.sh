@@ -1,12 +1,13 @@
 #!/bin/bash
-# The recipes of docs/backup.md, with the real programs, and backups of a file that stays attached.
+# The recipes of docs/guides/backup.md, with the real programs, and backups of an attached file.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lib/suite.sh"
+. "$SOURCE/tests/lib/guides.sh"
 . "$SOURCE/tests/lib/images.sh"
 
 prepare() { # TARGET PROGRAM
 	command -v "$2" > /dev/null || skip "$2 is not installed"
-	need_fuse
+	use_fuse
 	export HOME=$WORK XDG_CACHE_HOME=$WORK/cache RESTIC_REPOSITORY=$WORK/restic RESTIC_PASSWORD=test
 	export BORG_REPO=$WORK/borg BORG_BASE_DIR=$WORK
 	make_thin_image lun.img $((16 << 20)) 3 $((1 << 20))
@@ -17,15 +18,8 @@ prepare() { # TARGET PROGRAM
 	esac
 }
 
-# recipe HEADING NUMBER   runs that block of code from the guide
-recipe() {
-	local code
-	code=$(awk -v heading="### $1" -v wanted="$2" '
-		/^#+ / { inside = $0 == heading }
-		inside && /^```/ { fences++; next }
-		inside && fences == 2 * wanted - 1' "$SOURCE/docs/backup.md")
-	[[ $code ]] || fail "the guide has no block $2 under $1"
-	U=$U bash -euo pipefail -c "$code"
+recipe() { # HEADING NUMBER
+	U=$U guide guides/backup "$@"
 }
 
 change_from_another_initiator() {
@@ -50,7 +44,7 @@ try_recipe() { # HEADING PROGRAM
 	fi
 	recipe "$1" 1
 	assert_restores recipe "$1" 2
-	[[ $(findmnt -rn -o TARGET) != *"$WORK"* ]] || fail "a mount was left behind"
+	assert_lacks "$(findmnt -rn -o TARGET)" "$WORK"
 }
 
 # The long form runs everything on both; the short one takes turns.
@@ -137,6 +131,17 @@ borg_twice() {
 
 test_borg_sees_a_change_by_another_initiator() {
 	on_targets iser-target borg_twice
+}
+
+test_restic_backs_up_a_snapshot() {
+	prepare iser-target restic
+	daemon_use
+	guide_means /var/tmp "$PWD"
+	guide_means /run/iser-attach "$ISER_ATTACH_RUNTIME_DIR"
+	attach_socket db "$U"
+	recipe 'restic, while' 1
+	iser-attach detach db
+	assert_restores recipe 'restic, while' 2
 }
 
 run_tests "$@"

@@ -12,10 +12,10 @@ test_every_command_has_help_and_is_in_the_manual() {
 	local name
 	for name in $(iser-attach help --json | jq -r '.commands[].name'); do
 		assert_exit 0 "^Usage: iser-attach $name .*Examples:.*Options:" iser-attach "$name" --help
-		grep -q "\`${name}[ \`]" "$SOURCE/docs/cli.md" || fail "docs/cli.md lacks $name"
+		grep -q "\`${name}[ \`]" "$SOURCE/docs/reference/cli.md" || fail "cli.md lacks $name"
 	done
 	for name in $(iser-attach help --json | jq -r '.keys[].name'); do
-		grep -qE "\`(--)?${name}[ \`]" "$SOURCE"/docs/{cli,configuration}.md || fail "the docs lack $name"
+		grep -qE "\`(--)?${name}[ \`]" "$SOURCE"/docs/reference/{options,configuration}.md || fail "the docs lack $name"
 	done
 	assert_exit 0 '^iser-attach [0-9]' iser-attach --version
 	assert_exit 2 'Commands:' iser-attach
@@ -39,7 +39,7 @@ test_a_mistake_gets_a_suggestion() {
 }
 
 test_with_no_daemon_nothing_is_attached_and_none_is_started() {
-	assert_equal "$(iser-attach list --json)$(iser-attach --json stats)$(iser-attach events --json)" '[][][]'
+	assert_equal "$(iser-attach list --json; iser-attach --json stats; iser-attach events --json)" $'[]\n[]\n[]'
 	assert_exit 6 "no volume 'db'" iser-attach status db
 	assert_exit 6 "no volume 'db'" iser-attach detach db
 	assert_exit 3 '^ISER UNKNOWN' iser-attach status db --check
@@ -72,7 +72,7 @@ test_each_bad_input_has_its_own_exit_code_and_leaves_nothing() {
 }
 
 has_no_connection() { # PORT
-	[[ ! $(ss -Htn state established "sport = :$1") ]]
+	prints_nothing ss -Htn state established "sport = :$1"
 }
 
 test_a_name_in_other_capitals_is_offered() {
@@ -108,6 +108,7 @@ test_a_secret_comes_from_the_url_a_pipe_or_the_environment() {
 }
 
 test_the_foreground_hides_its_secret_and_leaves_on_a_signal() {
+	needs_no_emulator "shows its own copy of a program's arguments"
 	echo hush-hush-hush > secret
 	target_start disk.img --size 1M --chap-user db --chap-secret-file secret
 	iser-attach "iser://db%hush-hush-hush@${TARGET_URL#*//}" --foreground --socket nbd.sock > path 2> messages &
@@ -133,8 +134,8 @@ test_reports_suit_people_and_programs() {
 	iser-attach "$TARGET_URL" --name db --socket nbd.sock
 	assert_exit 0 "db +$WORK/nbd.sock +1 MiB +rw +up +1/1 +$TARGET_URL" iser-attach list
 	assert_match "$(NO_COLOR='' on_a_terminal 'iser-attach list')" $'\e\\[32mup'
-	[[ $(NO_COLOR=1 on_a_terminal 'iser-attach list; iser-attach status') != *$'\e'* ]] || fail "NO_COLOR was ignored"
-	assert_exit 0 "^db: up.*127.0.0.1:$TARGET_PORT +up +soft" iser-attach status db
+	assert_lacks "$(NO_COLOR=1 on_a_terminal 'iser-attach list && iser-attach status')" $'\e'
+	assert_exit 0 "^db: up.*127.0.0.1:$TARGET_PORT +up +iSER on built-in iWARP" iser-attach status db
 	assert_exit 0 '^ISER OK - db is up, 1 of 1 paths up \| volumes_up=1' iser-attach status db --check
 	assert_exit 0 'db  attach: ' iser-attach events db
 	assert_exit 0 '^db: 1 MiB$' iser-attach rescan db
@@ -146,6 +147,26 @@ test_reports_suit_people_and_programs() {
 	target_crash
 	wait_until 10 volume_is db waiting
 	assert_exit 2 '^ISER CRITICAL - db is waiting, 0 of 1' iser-attach status --check
+}
+
+test_tables_line_up_around_any_letters_in_any_locale() {
+	local locale letters number=0 line
+	# Accented, combining, wide, outside the first plane, and unassigned.
+	local words=(données $'e\xcc\x81te\xcc\x81' 日本語 $'\xf0\x9f\x92\xbe' $'\xf4\x8f\xbf\xbf')
+	target_start disk.img --size 1M
+	daemon_use
+	for letters in "${words[@]}"; do
+		iser-attach "$TARGET_URL" --name "v$((number++))" --socket "$letters.sock" --read-only
+	done
+	assert_exit 2 'not UTF-8' iser-attach "$TARGET_URL" --name bad --socket $'\xe9.sock'
+	for locale in C C.UTF-8 fr_FR.ISO-8859-1 ''; do
+		LC_ALL=$locale timeout 10 iser-attach list > table
+		for letters in "${words[@]}"; do grep -qaF "/$letters.sock" table; done
+		grep -av v4 table | tail -n +2 | while IFS= read -r line; do
+			LC_ALL=C.UTF-8 wc -L <<< "${line%%iser://*}"
+		done > widths
+		assert_equal "$(uniq -c widths | awk '{ print $1 }')" 4
+	done
 }
 
 test_a_generated_initiator_name_is_made_once() {

@@ -32,7 +32,7 @@ test_cat_gives_any_range_to_a_pipe_or_a_file() {
 	{ echo before && iser-attach cat "$U" --length 2M && echo after; } > framed
 	cmp framed <(echo before && head -c 2M lun.img && echo after)
 	iser-attach cat "$U" --length 2M >> framed
-	cmp <(tail -c 2M framed) <(head -c 2M lun.img)
+	tail -c 2M framed | cmp -n 2M - lun.img
 	assert_equal "$(iser-attach cat "$U" --offset 8M | wc -c)" 0
 }
 
@@ -118,7 +118,7 @@ test_a_destination_that_fails_gives_the_offset() {
 		iser-attach copy - "$U" < <(cat before.img before.img)
 }
 
-test_a_signal_stops_a_copy_at_an_offset_from_which_it_can_go_on() {
+test_a_signal_stops_a_copy_at_an_offset_before_which_all_is_copied() {
 	serve_random iser-target
 	iser-attach copy "$U" first --limit 2M/s 2> messages &
 	wait_until 10 is_longer_than first 300000
@@ -145,7 +145,7 @@ pause_for_crash() { # NAME
 
 # The LUN is more than cat can read ahead.
 test_all_three_ride_out_a_reconnect() {
-	need_fuse
+	use_fuse
 	local name jobs=()
 	scribble lun.img 0 16M
 	truncate -s 16M written.img
@@ -193,14 +193,20 @@ test_a_target_that_stays_away_ends_the_transfer_with_its_offset() {
 	cmp part <(head -c "${BASH_REMATCH[1]}" lun.img)
 }
 
+test_run_names_a_program_that_is_missing() {
+	needs_no_emulator "does not tell posix_spawn() why a program did not start"
+	use_fuse
+	serve_random iser-target
+	assert_exit 127 'cannot run no-such-program' iser-attach run "$U" --name disk -- no-such-program
+}
+
 test_run_passes_on_the_status_and_always_detaches() {
-	need_fuse
+	use_fuse
 	serve_random iser-target
 	local file=$WORK/run/files/disk
 	assert_exit 42 "^$file $file a;b\$" \
 		iser-attach run "$U" --name disk -- sh -c 'echo "$0" "$ISER_ATTACH_PATH" "$1"; exit 42' {} 'a;b'
 	assert_exit 137 '' iser-attach run "$U" --name disk -- sh -c 'kill -KILL $$'
-	assert_exit 127 'cannot run no-such-program' iser-attach run "$U" --name disk -- no-such-program
 	assert_exit 0 'detaching all the same.*open in process' \
 		iser-attach run "$U" --name disk -- sh -c 'exec 4< {}; sleep 1 > /dev/null 2>&1 &'
 	assert_exit 0 '/files-[0-9]+/disk$' iser-attach run "$U" --name disk --read-only -- \
@@ -214,7 +220,7 @@ test_run_passes_on_the_status_and_always_detaches() {
 }
 
 test_run_can_be_stopped_while_its_child_waits_for_a_lost_target() {
-	need_fuse
+	use_fuse
 	serve_random iser-target
 	iser-attach run "$U" --read-only -- sh -c \
 		'touch started; until [ -e crashed ]; do sleep 0.05; done; exec cat {} > copy.img' 2> messages &
@@ -228,6 +234,14 @@ test_run_can_be_stopped_while_its_child_waits_for_a_lost_target() {
 	[[ ! -e $WORK/run/files ]] || fail "the file was left behind"
 }
 
+test_run_takes_a_limit() {
+	use_fuse
+	serve_random iser-target
+	assert_exit 2 'limit' iser-attach run "$U" --limit 1K -- true
+	assert_exit 2 'limit-bandwidth' iser-attach run "$U" --limit 1M --limit-bandwidth 2M -- true
+	iser-attach run "$U" --limit 64M/s --limit-bandwidth 64M --read-only -- cmp {} lun.img
+}
+
 test_bench_reports_and_writes_only_where_it_is_told() {
 	serve_random iser-target
 	iser-attach bench "$U" --time 200ms --queues 2 --json > report
@@ -236,7 +250,7 @@ test_bench_reports_and_writes_only_where_it_is_told() {
 	assert_exit 0 'I/Os a second' iser-attach bench "$U" --time 100ms --pattern read --block-size 256K
 	cmp lun.img before.img
 	iser-attach bench "$U" --time 100ms --pattern write --destroy-data --offset 1M --length 64K
-	assert_equal "$(cmp -l lun.img before.img | awk '{ print int(($1 - 1) / 65536) }' | uniq)" 16
+	assert_equal "$(assert_false cmp -l lun.img before.img | awk '{ print int(($1 - 1) / 65536) }' | uniq)" 16
 }
 
 run_tests "$@"

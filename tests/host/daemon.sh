@@ -17,7 +17,8 @@ test_attach_is_safe_to_repeat_and_lists_a_difference() {
 	first=$!
 	"${attach[@]}" > second.out &
 	second=$!
-	wait $first && wait $second
+	wait $first
+	wait $second
 	assert_equal "$(cat first.out second.out)" "$WORK/db.sock"$'\n'"$WORK/db.sock"
 	assert_equal "$(volume_names)" db-0
 	assert_exit 2 'db-0 is already attached.*read-only' "${attach[@]}" --read-only
@@ -33,7 +34,8 @@ test_attach_is_safe_to_repeat_and_lists_a_difference() {
 	assert_exit 6 'did you mean reader' iser-attach detach raeder
 	iser-attach detach reader
 	iser-attach detach "$TARGET_URL"
-	assert_equal "$(volume_names)$(find . -name '*.sock' ! -name control.sock)" ''
+	assert_equal "$(volume_names)" ''
+	assert_equal "$(find . -name '*.sock' ! -name control.sock)" ''
 	assert_equal "$(ls -A state/volumes)" ''
 }
 
@@ -44,7 +46,9 @@ test_a_url_with_no_lun_attaches_every_disk_or_none() {
 	mkdir luns
 	echo mine > luns/set-1
 	assert_exit 7 'LUN 1.*already exists' iser-attach "$TARGET_BASE" --fuse luns --rdma soft
-	assert_equal "$(volume_names)$(ls luns)$(ls -A state/volumes)" set-1
+	assert_equal "$(volume_names)" ''
+	assert_equal "$(ls luns)" set-1
+	assert_equal "$(ls -A state/volumes)" ''
 	rm luns/set-1
 	assert_equal "$(iser-attach "$TARGET_BASE" --fuse luns --rdma soft | xargs)" \
 		"$WORK/luns/set-0 $WORK/luns/set-1 $WORK/luns/set-2"
@@ -55,7 +59,7 @@ test_a_url_with_no_lun_attaches_every_disk_or_none() {
 	assert_equal "$(volume_names)" set-1
 	assert_exit 0 'by force' iser-attach detach set-1 --force
 	exec 5<&-
-	assert_equal "$(grep -c "$WORK" /proc/mounts || true)" 0
+	assert_equal "$(matches -c "$WORK" /proc/mounts)" 0
 }
 
 test_a_failed_attach_leaves_nothing_behind() {
@@ -68,7 +72,9 @@ test_a_failed_attach_leaves_nothing_behind() {
 	assert_exit 6 . attach_socket db "$TARGET_BASE/9" "${chap[@]}"
 	echo mine > db.sock
 	assert_exit 2 db.sock attach_socket db "$TARGET_URL" "${chap[@]}"
-	assert_equal "$(volume_names)$(ls -A state/volumes)$(< db.sock)" mine
+	assert_equal "$(volume_names)" ''
+	assert_equal "$(ls -A state/volumes)" ''
+	assert_equal "$(< db.sock)" mine
 	assert_equal "$(ss -Htn state established "dport = :$TARGET_PORT")" ''
 }
 
@@ -138,7 +144,6 @@ test_bad_requests_get_errors_and_the_daemon_goes_on() {
 }
 
 test_silent_clients_are_dropped_and_hold_nobody_up() {
-	[[ ${LONG:-} ]] || skip 'it waits out the 5 s limit: set LONG=1'
 	daemon_use
 	iser-attachd --background
 	local client clients=()
@@ -197,10 +202,11 @@ copies_in_memory() { # TEXT
 		first=$((0x${range%-*} / 4096)) last=$((0x${range#*-} / 4096))
 		((last - first >= 8192)) || dd if="/proc/$pid/mem" bs=4096 skip=$first \
 			count=$((last - first)) status=none 2> /dev/null || true
-	done | { grep -aoF "$1" || true; } | wc -l
+	done | matches -aoF "$1" | wc -l
 }
 
 test_no_secret_stays_in_memory_after_a_detach() {
+	needs_no_emulator "keeps the processor's registers in the memory that is searched"
 	((EUID == 0)) || skip "only root can read the daemon's memory"
 	echo a-long-secret-text-4711 > secret
 	target_start disk.img --size 4M --chap-user db --chap-secret-file secret

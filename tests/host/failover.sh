@@ -1,5 +1,6 @@
 #!/bin/bash
 # Paths, outages, identity, reservations and growth, as seen through the daemon.
+# host: alone
 # shellcheck source=tests/lib/suite.sh
 . "$(dirname "$0")/../lib/suite.sh"
 # shellcheck source=tests/lib/target.sh
@@ -148,10 +149,6 @@ test_a_preempted_host_fails_and_never_takes_the_lun_back() {
 	iser-attach detach a
 	socket_io b 'read -P 2 0 4k' 'write -P 3 0 4k'
 	assert_equal "$(as_host_b volume_field b .reservation)" held
-}
-
-has_size() { # FILE BYTES
-	[[ $(stat -c %s "$1") == "$2" ]]
 }
 
 test_growth_is_applied_and_saved_and_a_shrink_is_not() {

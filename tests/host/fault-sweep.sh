@@ -8,7 +8,7 @@
 . "$SOURCE/tests/lib/tgtd.sh"
 # shellcheck source=tests/lib/daemon.sh
 . "$SOURCE/tests/lib/daemon.sh"
-SWEEP=${TEST_BUILD:-$SOURCE/build/asan}/tests/faults/fault-sweep
+SWEEP=${TEST_BUILD:-$SOURCE/build/asan}/tests/support/faults/fault-sweep
 
 sweep() { # once|onward URL
 	[[ -x $SWEEP ]] || skip "$SWEEP has not been built"
@@ -76,8 +76,7 @@ use_swept_daemon() { # CALL_NUMBER
 	fi
 	at_the_second_try shut_down $daemon
 	wait $daemon || [[ -s daemon.log ]]
-	! grep -A 25 -E 'Sanitizer|runtime error|exited with status|ended by SIG' daemon.log ||
-		fail "the daemon crashed or leaked"
+	assert_false grep -A 25 -E 'Sanitizer|runtime error|exited with status|ended by SIG' daemon.log
 	assert_equal "$(find . -name '*.sock' -o -regex '\./\(luns\|etc/conf.d\|state/volumes\)/.*')" ''
 }
 
@@ -92,7 +91,7 @@ test_the_daemon() {
 	for ((call = ${FIRST_CALL:-1}; call < 10000; call += $(scaled 53 1), count++)); do
 		echo "call $call"
 		use_swept_daemon $call
-		[[ $(< failed) != none ]] || break
+		if [[ $(< failed) == none ]]; then break; fi
 	done
 	report "$count calls failed in turn, up to number $call"
 	((count > 0 && call < 10000))

@@ -7,6 +7,7 @@
 RUN=$SOURCE/scripts/run
 
 prepare() {
+	needs_feature fuse
 	export BUILD XDG_CACHE_HOME="$WORK/a cache"
 	DEMO=$XDG_CACHE_HOME/iser-attach-demo
 	defer iser-attach shutdown

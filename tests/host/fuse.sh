@@ -3,6 +3,7 @@
 # shellcheck source-path=SCRIPTDIR disable=SC2016 # the child's shell expands what is quoted
 . "$(dirname "$0")/../lib/suite.sh"
 . "$SOURCE/tests/lib/images.sh"
+. "$SOURCE/tests/lib/faults.sh"
 
 # The host's own name may be in a file that only root can read.
 INITIATOR=iqn.2026-01.com.example:backup
@@ -25,7 +26,7 @@ verify_with_fio() {
 any_alignment() { # TARGET [OPTION...]
 	serve "$1" lun.img "$(scaled 8M 64M)" "${@:2}"
 	attach_file
-	verify_with_fio --ioengine psync --bsrange 61-1500000 --bs_unaligned=1
+	verify_with_fio --ioengine psync --bsrange 61-1500051 --bs_unaligned=1
 	verify_with_fio --ioengine libaio --direct 1 --iodepth 128 --bs 3001
 	verify_with_fio --ioengine libaio --direct 1 --iodepth 128 --bsrange 512-4M
 	cmp "$FILE" lun.img
@@ -39,6 +40,49 @@ test_any_alignment_on_iser_target() {
 
 test_any_alignment_on_tgt() {
 	any_alignment tgtd
+}
+
+test_synchronous_writes_run_side_by_side() {
+	local place writers=()
+	printf '%s\n' 6.2 "$(uname -r)" | sort -CV || skip "Linux before 6.2 may lock the file for each"
+	build_gated_disk
+	TGT_PRELOAD=$WORK/gated-disk.so serve tgtd disk1.img 8M
+	attach_file
+	head -c 16K /dev/urandom > new
+	gate_close 1
+	for place in 0 1 2 3; do
+		dd if=new of="$FILE" bs=4K skip=$place seek=$place count=1 conv=notrunc &
+		writers+=($!)
+	done
+	wait_until 10 prints_above 3 matches -c write disk1.img.gate
+	gate_open 1
+	wait "${writers[@]}"
+	cmp -n 16K new disk1.img
+}
+
+# Each thread has every eighth record, and reads in order, so read-ahead races with the others too.
+test_threads_that_share_blocks_lose_no_byte_up_to_the_end() {
+	serve iser-target lun.img 1M --block-size 4096
+	attach_file
+	python3 - "$FILE" <<- 'EOF'
+		import errno, os, sys
+		from concurrent.futures import ThreadPoolExecutor
+		THREADS, RECORD, SIZE = 8, 301, 1 << 20
+		data = os.urandom(SIZE + RECORD)
+		fd = os.open(sys.argv[1], os.O_RDWR)
+		def work(thread: int) -> None:
+		    for at in range(thread * RECORD, SIZE, THREADS * RECORD):
+		        os.pread(fd, THREADS * RECORD, at)
+		        written = os.pwrite(fd, data[at : at + RECORD], at)
+		        assert written == min(RECORD, SIZE - at), at
+		        assert os.pread(fd, RECORD, at) == data[at : at + written], at
+		    try:
+		        sys.exit(f"{os.pwrite(fd, b'x', SIZE + thread)} bytes went past the end")
+		    except OSError as error:
+		        assert error.errno == errno.ENOSPC
+		list(ThreadPoolExecutor(THREADS).map(work, range(THREADS)))
+		assert open("lun.img", "rb").read() == data[:SIZE] and os.fstat(fd).st_size == SIZE
+	EOF
 }
 
 test_reads_and_large_writes_are_not_copied() {
@@ -84,12 +128,13 @@ test_punching_and_zeroing_leave_zeros() {
 test_times_and_block_count_suit_backup_programs() {
 	attach_random --read-only
 	local held blocks
-	[[ $(stat -c '%y %z' "$FILE") != "$(stat -c '%y %z' "$FILE")" ]] || fail "the time stands still"
+	held=$(stat -c '%y %z' "$FILE")
+	assert_differs "$(stat -c '%y %z' "$FILE")" "$held"
 	exec 4< "$FILE"
 	held=$(stat -c '%y %z' "$FILE")
 	assert_equal "$(stat -c '%y %z' "$FILE")" "$held"
 	exec 4<&-
-	[[ $(stat -c '%y %z' "$FILE") != "$held" ]] || fail "the time did not move at the close"
+	assert_differs "$(stat -c '%y %z' "$FILE")" "$held"
 	blocks=$(stat -c %b "$FILE")
 	((blocks > 0 && blocks < 16384)) || fail "$blocks blocks"
 	assert_exit 1 'Read-only file system|Permission denied' dd if=/dev/zero of="$FILE" count=1 conv=notrunc
@@ -124,7 +169,8 @@ test_growth_reaches_an_open_file() {
 
 # The size that the kernel has cached is where asynchronous reads of an open file stop.
 has_grown() {
-	iser-attach rescan disk && [[ $(stat --cached=always -c %s "$FILE") == 9437184 ]]
+	iser-attach rescan disk || return
+	[[ $(stat --cached=always -c %s "$FILE") == 9437184 ]]
 }
 
 test_detach_names_the_program_that_has_it_open() {
@@ -140,7 +186,7 @@ test_detach_names_the_program_that_has_it_open() {
 }
 
 test_a_file_of_the_users_is_never_covered_or_deleted() {
-	need_fuse
+	use_fuse
 	serve iser-target lun.img 8M
 	mkdir -p luns/directory
 	echo precious > luns/file
@@ -178,7 +224,7 @@ crash_and_take_over() {
 }
 
 test_a_dead_mount_is_no_empty_disk_and_is_taken_over() {
-	need_fuse
+	use_fuse
 	scribble lun.img 0 8M
 	serve iser-target lun.img 8M
 	crash_and_take_over

@@ -27,7 +27,7 @@ decode_iser() {
 assert_decoded() { # FILE PATTERN...
 	local pattern
 	for pattern in "${@:2}"; do grep -q "$pattern" "$1" || fail "tshark found no '$pattern'"; done
-	! grep -E -m 5 'Bad CRC32|Malformed|Severity level: Error' "$1" || fail "tshark complains"
+	assert_false grep -E -m 5 'Bad CRC32|Malformed|Severity level: Error' "$1"
 }
 
 test_tshark_decodes_every_layer_with_nothing_malformed() {
@@ -109,6 +109,7 @@ use_as_nobody() {
 
 test_a_user_with_8_mib_of_locked_memory_attaches_a_file_and_runs_cat() {
 	unshare --mount true || skip "no right to make a mount namespace"
+	needs_feature fuse
 	[[ -c /dev/fuse ]] || skip "this kernel has no FUSE"
 	head -c 16M /dev/urandom > disk.img
 	target_start disk.img

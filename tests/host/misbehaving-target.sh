@@ -32,15 +32,16 @@ churn_good_volume() {
 
 start() { # OPTION... for the bad volume
 	local good_url letter
-	[[ -x $TEST_BUILD/tests/faults/misbehaving-target ]] || skip "the tests have not been built"
+	[[ -x $TEST_BUILD/tests/support/faults/misbehaving-target ]] || skip "the tests have not been built"
 	for letter in G H; do head -c 1M /dev/zero | tr '\0' $letter > $letter.img; done
 	head -c 64K /dev/urandom | tr GH gh > bad.img
 	target_start good.img --size 1M
 	good_url=$TARGET_URL
 	mkdir bin
-	ln -s "$TEST_BUILD/tests/faults/misbehaving-target" bin/iser-target
+	ln -s "$TEST_BUILD/tests/support/faults/misbehaving-target" bin/iser-target
 	MISBEHAVIOUR=$WORK/misbehaviour PATH=$WORK/bin:$PATH \
-		target_start bad.img --name iqn.2026-01.com.example:bad
+		target_start bad.img --name iqn.2026-01.com.example:bad \
+		--block-size "${BAD_BLOCK_BYTES:-512}"
 	daemon_use
 	iser-attach "$good_url" --name good --socket good.sock --ping-timeout 20s
 	iser-attach "$TARGET_URL" --name bad --socket bad.sock "$@"
@@ -101,8 +102,9 @@ test_no_answer_gets_a_new_connection_and_then_an_error() {
 	assert_good_volume_was_unharmed
 }
 
+# Blocks as large as the least that it lies about, since a short answer leads to shorter reads.
 test_a_lie_about_the_residual_gets_an_error() {
-	start
+	BAD_BLOCK_BYTES=4096 start
 	assert_read_fails half
 	assert_read_fails impossible-residual
 	assert_good_volume_was_unharmed

@@ -10,6 +10,7 @@
 . "$SOURCE/tests/lib/daemon.sh"
 
 test_promtool_accepts_the_metrics_from_the_command_and_the_listener() {
+	needs_feature metrics
 	command -v promtool > /dev/null || skip 'promtool is not installed'
 	target_start a.img b.img --size 4M
 	daemon_use
@@ -20,7 +21,7 @@ test_promtool_accepts_the_metrics_from_the_command_and_the_listener() {
 	promtool check metrics < command.txt
 	grep -Fx 'iser_attach_written_bytes_total{volume="db"} 65536' command.txt
 	grep -F 'a\"b\\c.sock' command.txt
-	assert_equal "$(ss -Hltnp | grep -c "pid=$(daemon_pid)," || true)" 0
+	assert_equal "$(ss -Hltnp | matches -c "pid=$(daemon_pid),")" 0
 
 	local port
 	port=$(free_port)
@@ -30,7 +31,8 @@ test_promtool_accepts_the_metrics_from_the_command_and_the_listener() {
 	local get=(curl -sSf --noproxy '*' -m 10)
 	"${get[@]}" "http://127.0.0.1:$port/metrics" > listener.txt
 	promtool check metrics < listener.txt
-	diff <(sed 's/ [0-9.]*$//' command.txt) <(sed 's/ [0-9.]*$//' listener.txt)
+	sed 's/ [0-9.]*$//' command.txt > names.txt
+	sed 's/ [0-9.]*$//' listener.txt | diff names.txt -
 	assert_exit 22 404 "${get[@]}" "http://127.0.0.1:$port/"
 
 	echo "daemon = { metrics-listen = \"127.0.0.1:$TARGET_PORT\"; };" > etc/iser-attach.conf
@@ -39,7 +41,7 @@ test_promtool_accepts_the_metrics_from_the_command_and_the_listener() {
 	iser-attach restart
 	rm etc/iser-attach.conf
 	iser-attach reload
-	assert_equal "$(ss -Hltnp | grep -c "pid=$(daemon_pid)," || true)" 0
+	assert_equal "$(ss -Hltnp | matches -c "pid=$(daemon_pid),")" 0
 }
 
 test_events_are_followed_through_a_restart_and_outlast_a_detach() {

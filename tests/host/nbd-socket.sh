@@ -27,7 +27,12 @@ test_fio_verifies_every_size_at_depth() {
 	target_start disk.img --size 128M
 	attach_socket
 	fio --ioengine nbd --uri "$URI" --rw randwrite --iodepth 128 --verify crc32c --verify_fatal 1 \
-		--name mixed --bsrange 512-4m --name small --stonewall --bs 4k --size 16M
+		--name mixed --bsrange 512-1m --name small --stonewall --bs 4k --size 16M
+	# More than the advertised maximum, which a recent libnbd sends only when it is told to.
+	head -c 4M /dev/urandom > data
+	/usr/bin/python3 -m nbd -u "$URI" -c 'h.set_strict_mode(0); data = open("data", "rb").read()' \
+		-c 'h.pwrite(data, 512); assert h.pread(len(data), 512) == data'
+	cmp -n 4M data disk.img 0 512
 }
 
 test_holes_are_mapped_and_zeroing_makes_them() {
@@ -46,7 +51,7 @@ test_read_only_export_is_listed_and_refuses_writes() {
 	assert_equal "$(nbdinfo --list --json "$URI" | jq -c '.exports | map(."export-name", .is_read_only)')" \
 		'["disk",true]'
 	assert_exit 1 'read-only' nbdcopy disk.img "$URI"
-	assert_exit 1 'No such file or directory for export: other' nbdinfo "nbd+unix:///other?socket=$WORK/disk.sock"
+	assert_exit 1 'nbd_opt_go: .*: No such file or directory' nbdinfo "nbd+unix:///other?socket=$WORK/disk.sock"
 }
 
 test_client_that_reconnects_rides_out_a_restart() {
@@ -74,8 +79,17 @@ test_kernel_without_the_drivers_is_told_apart() {
 	target_start disk.img --size 8M
 	daemon_use
 	assert_exit 8 'no NBD driver.*modprobe nbd' iser-attach "$TARGET_URL" --nbd
-	[[ -e /dev/ublk-control ]] || modprobe -qn ublk_drv ||
+	! has_feature ublk || [[ -e /dev/ublk-control ]] || modprobe -qn ublk_drv ||
 		assert_exit 8 'modprobe ublk_drv' iser-attach "$TARGET_URL" --ublk
+}
+
+# To us, a kernel with no driver and a made-up /sys/module/nbd is Linux 6.1 seen from a container.
+test_a_driver_that_is_loaded_but_hidden_is_blamed_on_the_namespace() {
+	[[ ! -e /sys/module/nbd && ! -e /lib/modules/$(uname -r) ]] || skip "this kernel may have NBD"
+	unshare --mount true || skip "no mount namespace can be made"
+	target_start disk.img --size 1M
+	assert_exit 8 'network namespace.*--network host' unshare --mount sh -c \
+		"mount -t tmpfs none /sys/module && mkdir /sys/module/nbd && timeout 20 iser-attach $TARGET_URL --nbd --foreground"
 }
 
 run_tests "$@"

@@ -15,7 +15,7 @@ install_into() { # DESTDIR
 		meson setup "$build" clone
 		ninja -C "$build"
 	fi
-	meson install -C "$build" --no-rebuild --quiet --destdir "$1"
+	DESTDIR=$1 meson install -C "$build" --no-rebuild --quiet
 	rm -rf clone
 }
 
@@ -35,6 +35,7 @@ use_installed_programs() {
 }
 
 test_installed_programs_do_the_main_job() {
+	needs_feature fuse
 	[[ -w /dev/fuse ]] || skip "/dev/fuse cannot be opened"
 	unshare --mount true || skip "no right to make a mount namespace"
 	install_into "$WORK/root"
@@ -42,11 +43,11 @@ test_installed_programs_do_the_main_job() {
 }
 
 test_systemd_accepts_the_units() {
+	needs_feature man
 	LONG='' install_into "$WORK/root"
 	cp root/usr/local/lib/systemd/system/*.service .
 	sed -i "s|=/usr/local|=$WORK/root/usr/local|" ./*.service
-	assert_equal "$(MANPATH=$WORK/root/usr/local/share/man systemd-analyze verify ./*.service 2>&1 |
-		grep iser)" ''
+	assert_lacks "$(MANPATH=$WORK/root/usr/local/share/man systemd-analyze verify ./*.service 2>&1)" iser
 	report "$(systemd-analyze security --offline=true ./iser-attachd.service | tail -n 1)"
 }
 
@@ -66,16 +67,20 @@ assert_page_has() { # PAGE WORD...
 }
 
 test_man_pages_have_every_command_flag_and_key() {
-	local program words
+	local program words programs=(iser-attachd iser-target)
+	needs_feature man
+	! has_feature plugin || programs+=(iser-attach-plugin)
 	iser-attach help --json > help.json
 	mapfile -t words < <(jq -r '.commands[] | .name, "--" + .flags[].name' help.json | sort -u)
 	assert_page_has iser-attach.8 "${words[@]}"
 	mapfile -t words < <(jq -r '.keys[].name' help.json)
 	assert_page_has iser-attach.conf.5 "${words[@]}"
 	assert_page_has mount.iser.8 partition _netdev
-	for program in iser-attachd iser-attach-plugin iser-target; do
+	mapfile -t words < <(grep -oP 'add_argument\(\s*"\K--[a-z-]+' "$SOURCE/backends/lio_thin.py")
+	assert_page_has iser-attach-lio-thin.8 "${words[@]}"
+	for program in "${programs[@]}"; do
 		mapfile -t words < <($program --help | grep -o -- '--[a-z][a-z-]*' | sort -u)
-		assert_page_has $program.8 "${words[@]}"
+		assert_page_has "$program.8" "${words[@]}"
 	done
 }
 
@@ -133,6 +138,18 @@ test_the_mount_helper_refuses_bad_input_before_attaching() {
 		/mnt -o chap-secret=hunter2
 	assert_exit 1 usage mount.iser /mnt
 	[[ ! -e run/daemon.pid ]] || fail "a daemon was started"
+}
+
+# A stand-in for the daemon names a directory as the device, which is bound instead of mounted.
+test_the_mount_helper_waits_for_a_late_partition() {
+	mkdir -m 700 run point late
+	unshare --mount true || skip "no mount namespace can be made"
+	echo here > late/file
+	echo "{\"version\":1,\"result\":[{\"name\":\"a\",\"path\":\"$WORK/disk\"}]}" > reply
+	timeout 20 socat UNIX-LISTEN:run/control.sock 'SYSTEM:head -n 1 > request; cat reply; sleep 1; mv late diskp1' 3>&- &
+	wait_until 10 test -S run/control.sock
+	assert_exit 0 '^here$' unshare --mount sh -c \
+		'mount.iser iser://127.0.0.1:1/iqn.2026-12.example:a/1 point -n -o partition=1,bind && cat point/file'
 }
 
 run_tests "$@"

@@ -29,7 +29,8 @@ test_a_persisted_volume_returns_until_it_is_forgotten() {
 	assert_equal "$(iser-attach reload)" ''
 	iser-attach detach db
 	iser-attach restart
-	assert_equal "$(iser-attach reload)$(volume_names)" ''
+	assert_equal "$(iser-attach reload)" ''
+	assert_equal "$(volume_names)" ''
 	"${attach[@]}"
 	assert_equal "$(volume_field db .persistent)" true
 
@@ -41,7 +42,8 @@ test_a_persisted_volume_returns_until_it_is_forgotten() {
 	iser-attach detach "$TARGET_URL" --forget
 	iser-attach shutdown
 	iser-attachd --background
-	assert_equal "$(volume_names)$(grep -rl a-long-secret-text etc state run || true)" ''
+	assert_equal "$(volume_names)" ''
+	assert_false grep -rl a-long-secret-text etc state run
 }
 
 test_after_a_power_cut_only_persisted_volumes_return_and_only_on_their_own_disk() {
@@ -66,7 +68,8 @@ test_after_a_power_cut_only_persisted_volumes_return_and_only_on_their_own_disk(
 	socket_io kept 'read 0 4k'
 	wait_until 5 has_failed_once swapped
 	assert_match "$(volume_field swapped '"\(.path) \(.last_error)"')" '^null .*naa'
-	assert_equal "$(volume_names)$(ls cdi)" 'kept swapped'
+	assert_equal "$(volume_names)" 'kept swapped'
+	assert_equal "$(ls cdi)" ''
 	iser-attach shutdown
 }
 
@@ -76,16 +79,17 @@ test_a_failed_persist_attaches_nothing() {
 	mkdir etc
 	ln -s nowhere etc/conf.d
 	assert_exit 1 conf.d attach_socket db "$TARGET_URL" --persist
-	assert_equal "$(volume_names)$(ls -A state/volumes)" ''
+	assert_equal "$(volume_names)" ''
+	assert_equal "$(ls -A state/volumes)" ''
 }
 
 has_failed_once() {
-	[[ $(volume_field "$1" .last_error) != null ]]
+	[[ $(volume_field "$1" '.last_error | type') == @(string|object) ]]
 }
 
 test_a_dead_portal_holds_up_neither_readiness_nor_other_volumes() {
 	target_start silent.img --size 4M
-	kill -STOP "$TARGET_PID"
+	pause_process "$TARGET_PID"
 	configure a-silent "$TARGET_URL"
 	target_start live.img --size 4M
 	configure live "$TARGET_URL"
@@ -116,7 +120,7 @@ test_logins_to_persisted_targets_run_side_by_side() {
 	local n pids=() ports=()
 	for n in {1..20}; do
 		target_start "$n.img" --size 1M
-		kill -STOP "$TARGET_PID"
+		pause_process "$TARGET_PID"
 		pids+=("$TARGET_PID") ports+=("$TARGET_PORT")
 		configure "v$n" "$TARGET_URL"
 	done
@@ -140,7 +144,7 @@ test_a_reload_applies_only_the_difference() {
 	attach_socket manual "${TARGET_URLS[0]}" --read-only
 	iser-attach set kept no-path-timeout=7s
 
-	configure changed "${TARGET_URLS[1]}" 'read-only = true;'
+	configure changed "${TARGET_URLS[1]}" 'read-only = true; queues = 2;'
 	configure retimed "${TARGET_URLS[2]}" 'no-path-timeout = "9s";'
 	configure added "${TARGET_URLS[4]}"
 	mv etc/conf.d/removed.conf .
@@ -165,8 +169,8 @@ test_a_reload_leaves_a_volume_that_is_in_use() {
 	daemon_use
 	iser-attach "$TARGET_URL" --name db --fuse luns --rdma soft --persist
 	exec 5< luns/db
-	sed -i 's/name = "db";/& read-only = true;/' etc/conf.d/volume-db.conf
-	assert_exit 0 'keeps its old options.*read-only' iser-attach reload
+	sed -i 's/name = "db";/& queues = 2;/' etc/conf.d/volume-db.conf
+	assert_exit 0 'keeps its old options.*queues' iser-attach reload
 	rm etc/conf.d/volume-db.conf
 	assert_exit 0 'stays until you detach it' iser-attach reload
 	assert_equal "$(head -c 4096 <&5 | wc -c)" 4096

@@ -24,7 +24,7 @@ test_volumes_outlast_the_plugin_and_show_no_secret() {
 	plugin_refuses 'exists with other options' Create "$(volume_request pg url=$URL)"
 	assert_equal "$(stat -c %a "$PLUGIN_SOCKET" state/plugin/pg.json | xargs)" '600 600'
 	assert_exit 7 'another iser-attach-plugin' iser-attach-plugin --socket other.sock
-	assert_equal "$(grep -c hush plugin.log)" 0
+	assert_equal "$(matches -c hush plugin.log)" 0
 
 	plugin_crash
 	plugin_start
@@ -97,6 +97,28 @@ test_an_attachment_that_shares_a_volumes_name_is_left_alone() {
 	plugin_accepts Unmount '{"Name":"pg","ID":"a"}'
 	plugin_accepts Remove '{"Name":"pg"}'
 	volume_is pg up
+}
+
+# A tmpfs stands for the filesystem, so that this needs no block device.
+test_a_mount_id_is_counted() {
+	local point=$WORK/run/mounts/pg
+	target_start disk.img --size 1M
+	daemon_use
+	attach_socket pg "$TARGET_URL" 3>&-
+	mkdir -p state/plugin "$point"
+	mount -t tmpfs none "$point" || skip "a tmpfs cannot be mounted"
+	echo "{\"version\": 1, \"options\": {\"url\": \"$TARGET_URL\"}, \"users\": {\"a\": true}}" > state/plugin/pg.json
+	plugin_start
+	plugin_accepts Mount '{"Name":"pg","ID":"a"}'
+	plugin_accepts Mount '{"Name":"pg","ID":"a"}'
+	plugin_crash
+	plugin_start
+	for id in a stranger a; do
+		plugin_accepts Unmount "{\"Name\":\"pg\",\"ID\":\"$id\"}"
+		assert_match "$(plugin_call Get '{"Name":"pg"}')" "\"Mountpoint\":\"$point\".*\"users\":1"
+	done
+	plugin_accepts Unmount '{"Name":"pg","ID":"a"}'
+	assert_exit 1 '' grep -F "$point" /proc/mounts
 }
 
 run_tests "$@"

@@ -6,7 +6,7 @@
 
 RELAY=$(mktemp)
 trap 'rm -f "$RELAY"' EXIT
-cc -D_GNU_SOURCE -pthread -o "$RELAY" "$SOURCE/tests/target/flipping_relay.c"
+cc -D_GNU_SOURCE -pthread -o "$RELAY" "$SOURCE/tests/support/target/flipping_relay.c"
 
 MARKER=here-is-where-it-breaks
 # WRITE(16) with WRPROTECT, at block 256.
@@ -47,7 +47,7 @@ test_without_protection_a_flipped_bit_goes_unseen() {
 	serve
 	relay up "$(marker)" 1
 	store "$URL"
-	assert_equal "$(cmp -l -n 16K data.img disk.img 0 128K | wc -l)" 1
+	assert_equal "$(assert_false cmp -l -n 16K data.img disk.img 0 128K | wc -l)" 1
 }
 
 test_a_write_damaged_in_flight_is_retried_and_then_fails() {

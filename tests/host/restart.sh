@@ -6,6 +6,8 @@
 . "$SOURCE/tests/lib/target.sh"
 # shellcheck source=tests/lib/daemon.sh
 . "$SOURCE/tests/lib/daemon.sh"
+# shellcheck source=tests/lib/plugin.sh
+. "$SOURCE/tests/lib/plugin.sh"
 
 # Writes numbered 64 KiB blocks, each again until it is acknowledged, and notes those that were.
 write_until_stopped() { # FILE
@@ -81,6 +83,7 @@ test_volumes_are_taken_over_with_the_target_down() {
 }
 
 test_restart_runs_the_installed_program_unless_it_is_broken() {
+	needs_no_emulator "does not tell posix_spawn() why a program did not start"
 	target_start disk.img --size 4M
 	daemon_use
 	mkdir bin
@@ -134,12 +137,13 @@ test_a_stop_keeps_volumes_for_the_next_daemon_and_shutdown_does_not() {
 	wait $other
 	wait_until 5 volume_is db up
 	iser-attach shutdown
-	assert_equal "$(volume_names)$(ls -A state/volumes)" ''
+	assert_equal "$(volume_names)" ''
+	assert_equal "$(ls -A state/volumes)" ''
 }
 
 # Until the file "mended" exists, the daemon aborts in any CALL whose path has this WORD in it.
 start_daemon_that_crashes() { # CALL WORD
-	cc -shared -fPIC -o crash.so -x c - <<- EOF
+	cc -D_GNU_SOURCE -shared -fPIC -Wl,--no-as-needed -ldl -o crash.so -x c - <<- EOF
 		#include <dlfcn.h>
 		#include <stdlib.h>
 		#include <string.h>
@@ -184,11 +188,10 @@ test_clients_do_not_wait_for_a_daemon_that_never_starts() {
 }
 
 test_a_stop_is_bounded_with_the_target_gone() {
-	[[ ${LONG:-} ]] || skip 'it waits out a flush: set LONG=1'
 	target_start disk.img --size 4M
 	daemon_use
 	attach_socket db "$TARGET_URL"
-	kill -STOP "$TARGET_PID"
+	pause_process "$TARGET_PID"
 	socket_io db 'write 0 4k' &
 	local pid writer=$!
 	pid=$(daemon_pid)
@@ -212,6 +215,180 @@ test_state_from_an_earlier_boot_or_a_later_release_is_not_used() {
 	assert_equal "$(cd state/volumes && echo *)" 'cut.json db.json new.json'
 	wait_until 5 grep -q 'version 2, from a later release' run/daemon.log
 	rm state/volumes/{cut,new}.json
+}
+
+# The state directory becomes a small filesystem of its own. Call it before daemon_use.
+mount_state() {
+	mkdir state
+	mount -t tmpfs -o size=256k tmpfs state || skip 'it cannot mount a tmpfs'
+	defer umount --lazy "$WORK/state"
+}
+
+make_state() { # ro|rw|full
+	if [[ $1 == full ]]; then
+		assert_exit 1 'No space' dd if=/dev/zero of=state/filler bs=4K
+	else
+		mount -o "remount,$1" state
+	fi
+}
+
+daemon_terminate() {
+	local supervisor
+	supervisor=$(supervisor_pid)
+	kill -TERM "$supervisor"
+	wait_until 20 process_is_gone "$supervisor"
+}
+
+socket_read() { # NAME OFFSET
+	timeout 30 qemu-io -r -f raw -c "read $2 4k" "nbd+unix:///?socket=$WORK/$1.sock" > /dev/null
+}
+
+# serves NAME...   these volumes and no others, each with I/O
+serves() {
+	local name
+	assert_equal "$(volume_names)" "$*"
+	for name; do
+		wait_until 10 volume_is "$name" up
+		socket_read "$name" 0
+	done
+}
+
+serves_after_every_kind_of_restart() { # NAME...
+	iser-attach restart
+	serves "$@"
+	daemon_crash
+	serves "$@"
+	daemon_terminate
+	serves "$@"
+}
+
+test_a_read_only_state_directory_brings_nothing_back_and_loses_nothing() {
+	target_start disk{0..3}.img --size 4M
+	mount_state
+	daemon_use
+	attach_socket gone "$TARGET_BASE/0"
+	attach_socket kept "$TARGET_BASE/1"
+	attach_socket reused "$TARGET_BASE/2"
+	make_state ro
+	assert_exit 0 'Read-only.*volumes.fallback keeps it detached' iser-attach detach gone reused
+	attach_socket reused "$TARGET_BASE/3" --read-only
+	iser-attach set kept no-path-timeout=1h
+	serves_after_every_kind_of_restart kept reused
+	assert_equal "$(volume_field kept .no_path_timeout_ms)" 3600000
+	assert_match "$(volume_field reused .url)" '/3$'
+
+	make_state rw
+	wait_until 5 rmdir run/volumes.fallback
+	daemon_terminate
+	rm -r run
+	serves kept reused
+	assert_match "$(volume_field reused .url)" '/3$'
+
+	make_state ro
+	iser-attach shutdown
+	iser-attach list
+	[[ ! -e run/control.sock ]] || fail 'a daemon was started for volumes that are detached'
+}
+
+test_a_full_state_directory_keeps_growth_and_outlasts_the_runtime_directory() {
+	target_start disk.img --size 4M
+	mount_state
+	daemon_use
+	attach_socket db "$TARGET_URL"
+	make_state full
+	truncate -s 8M disk.img
+	kill -HUP "$TARGET_PID"
+	wait_until 5 has_grown_to db $((8 << 20))
+	assert_equal "$(jq .disk.size_bytes run/volumes.fallback/db.json)" $((8 << 20))
+	serves_after_every_kind_of_restart db
+	daemon_terminate
+	rm -r run
+	serves db
+	socket_read db 7M
+}
+
+has_grown_to() { # VOLUME BYTES
+	iser-attach rescan "$1" > /dev/null || return
+	[[ $(volume_field "$1" .size_bytes) == "$2" ]]
+}
+
+test_records_need_no_directory_in_the_state_directory() {
+	target_start disk.img --size 4M
+	mkdir state
+	touch state/volumes
+	daemon_use
+	attach_socket db "$TARGET_URL"
+	serves_after_every_kind_of_restart db
+}
+
+test_with_both_directories_full_volumes_stay_and_a_detach_sticks() {
+	target_start disk{0,1}.img --size 4M
+	mount_state
+	export ISER_ATTACH_RUNTIME_DIR=$WORK/state/run
+	daemon_use
+	attach_socket db "$TARGET_BASE/0"
+	attach_socket persisted "$TARGET_BASE/1" --persist
+	local supervisor
+	supervisor=$(supervisor_pid)
+	make_state full
+	iser-attach restart
+	serves db persisted
+	kill -TERM "$supervisor"
+	wait_until 20 process_is_gone "$supervisor"
+	serves db persisted
+	iser-attach detach db
+	iser-attach restart
+	serves persisted
+}
+
+test_a_detach_that_cannot_stick_says_so() {
+	local directory
+	target_start disk{0,1}.img --size 4M
+	mount_state
+	daemon_use
+	attach_socket db "$TARGET_BASE/0"
+	attach_socket persisted "$TARGET_BASE/1" --persist
+	make_state ro
+	for directory in run/volumes.fallback run/detached; do
+		mkdir "$directory"
+		mount -t tmpfs -o ro tmpfs "$directory"
+		defer umount "$WORK/$directory"
+	done
+	assert_exit 8 'stays attached.*make one writable' iser-attach detach db
+	assert_exit 8 'carries on.*make one writable' iser-attach shutdown
+	serves_after_every_kind_of_restart db persisted
+	assert_exit 8 'a restart will attach it again.*volumes/db.json' iser-attach detach --force db
+	mount -o remount,rw run/volumes.fallback
+	assert_exit 8 'a restart will attach it again.*detached' iser-attach detach persisted
+}
+
+# As the plugin leaves it for the container "a", but with no filesystem mounted.
+attach_for_plugin() { # NAME URL
+	attach_socket "$1" "$2" --read-only
+	jq -n --arg url "$2" '{version: 1, options: {url: $url}, users: {a: true}, attached: true}' \
+		> "state/plugin/$1.json"
+}
+
+test_the_plugin_lets_volumes_go_whatever_the_state_directory() {
+	target_start disk{0,1}.img --size 4M
+	mount_state
+	daemon_use
+	mkdir state/plugin
+	touch state/plugin.lock
+	attach_for_plugin removed "$TARGET_BASE/0"
+	attach_for_plugin unmounted "$TARGET_BASE/1"
+	make_state ro
+	plugin_start
+	plugin_refuses 'Read-only' Unmount '{"Name":"unmounted","ID":"a"}'
+	serves_after_every_kind_of_restart removed
+	make_state rw
+	wait_until 5 rmdir run/volumes.fallback
+	make_state full
+	# A second link keeps the detach from freeing a block.
+	ln state/volumes/removed.json state/link
+	plugin_accepts Remove '{"Name":"removed"}'
+	assert_equal "$(ls state/plugin)" unmounted.json
+	assert_equal "$(iser-attach list --json)" '[]'
 }
 
 run_tests "$@"

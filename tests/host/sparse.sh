@@ -23,7 +23,7 @@ assert_copies() { # LABEL COMMAND...   which makes copy.img
 
 copy_thin_lun() { # TARGET
 	[[ ${OWN_NETWORK:-} ]] || skip "cannot make a network namespace"
-	need_fuse
+	use_fuse
 	ip link set lo up
 	make_thin_image lun.img $LUN_BYTES "$RUNS" $RUN_BYTES
 	serve "$1" lun.img $LUN_BYTES

@@ -1,5 +1,6 @@
 #!/bin/bash
 # A daemon that starts with many persisted volumes. The times are reported, not judged.
+# host: alone
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lib/suite.sh"
 . "$(dirname "$0")/../lib/target.sh"

@@ -2,7 +2,7 @@
 # iser-target as its users meet it: arguments, files, access, and failures of its disk.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lib/suite.sh"
-. "$(dirname "$0")/../lib/target.sh"
+. "$(dirname "$0")/../lib/images.sh"
 
 # round_trip URL IMAGE [OPTION...]
 round_trip() {
@@ -46,7 +46,7 @@ test_every_protocol_switch_moves_the_same_data() {
 		iser-attach copy small.img "$TARGET_URL"
 		cmp -n 4K small.img disk.img
 		target_stop
-		assert_equal "$(grep -c 'connection ended' "$TARGET_LOG")" 0
+		assert_equal "$(matches -c 'connection ended' "$TARGET_LOG")" 0
 	done
 }
 
@@ -74,10 +74,79 @@ test_identity_outlasts_the_process_but_is_not_copied() {
 	assert_equal "$(serial)" "$first"
 	cp -a disk.img copy.img
 	target_start copy.img
-	[[ $(serial) != "$first" ]] || fail 'the copy has the same serial'
+	assert_differs "$(serial)" "$first"
 	target_stop
 	target_start copy.img --serial "$first"
 	assert_equal "$(serial)" "$first"
+}
+
+# store_reservation FILE SERIAL   Exclusive Access, held by another host
+store_reservation() {
+	jq -n --arg serial "$2" '{version: 1, $serial, type: 3, registrations: [{holder: true,
+		initiator: "iqn.2026-12.example.test:other", isid: "800000000001",
+		key: "00000000000000aa"}]}' > "$1"
+}
+
+test_stored_reservations_are_in_force_from_the_start() {
+	local first
+	target_start disk.img --size 1M
+	first=$(serial)
+	can_read "$TARGET_URL"
+	target_crash
+	store_reservation disk.img.reservations "$first"
+	ln -s disk.img link.img
+	target_start link.img
+	assert_exit 1 'another host has reserved' can_read "$TARGET_URL"
+	target_crash
+
+	cp disk.img copy.img
+	mv copy.img disk.img
+	refuses 2 "disk.img.reservations belongs to another disk.*--serial $first" disk.img
+	truncate -s 50 disk.img.reservations
+	refuses 1 'disk.img.reservations is damaged' disk.img
+	rm disk.img
+	target_start disk.img --size 1M --serial "$first"
+	can_read "$TARGET_URL"
+}
+
+test_a_lun_with_no_place_for_reservations_gets_a_warning() {
+	truncate -s 1M disk.img mounted.img
+	mount --bind disk.img mounted.img || skip 'it cannot mount a file'
+	defer umount mounted.img
+	target_start mounted.img
+	target_stop
+	assert_match "$(< "$TARGET_LOG")" 'will not outlast this process; give --state-dir'
+	target_start mounted.img --state-dir kept
+	target_stop
+	assert_equal "$(matches -c 'will not outlast' "$TARGET_LOG")" 0
+	refuses 1 'cannot create the directory disk.img' mounted.img --state-dir disk.img
+}
+
+test_a_lun_whose_file_hangs_stops_no_other() {
+	local daemon writer
+	serve iser-target inner.img 64M
+	attach_file --queues 1
+	daemon=$(daemon_pid)
+	head -c 32M /dev/urandom > large.img
+	truncate -s 4M {1..4}.img
+	target_start "$FILE" {1..4}.img --name iqn.2026-12.example.test:outer
+	# Otherwise a copy would wait to ask the stopped daemon what it has attached.
+	local copy=(env ISER_ATTACH_RUNTIME_DIR="$WORK/elsewhere" timeout 30 iser-attach copy)
+	defer kill -CONT "$daemon"
+	{
+		head -c 8M large.img
+		kill -STOP "$daemon"
+		tail -c 24M large.img
+	} | "${copy[@]}" - "$TARGET_URL" 3>&- &
+	writer=$!
+	wait_until 10 is_paused "$daemon"
+	wait_until 10 grep -qsE 'fuse|request_wait_answer' /proc/"$TARGET_PID"/task/*/wchan
+	head -c 3M /dev/urandom > source.img
+	"${copy[@]}" --verify source.img "${TARGET_URLS[4]}"
+	cmp -n 3M source.img 4.img
+	kill -CONT "$daemon"
+	wait "$writer"
+	cmp -n 32M large.img inner.img
 }
 
 test_access_list_and_mutual_chap() {
@@ -94,7 +163,7 @@ test_access_list_and_mutual_chap() {
 	assert_exit 5 '' can_read "$TARGET_URL" "${chap[@]}" --initiator-name iqn.2026-12.example.test:x
 	target_stop
 	assert_match "$(< "$TARGET_LOG")" 'secret is wrong.*add --allow iqn.2026-12.example.test:x'
-	assert_equal "$(grep -c -e -secret "$TARGET_LOG")" 0
+	assert_equal "$(matches -c -e -secret "$TARGET_LOG")" 0
 }
 
 test_an_open_network_portal_gets_a_warning() {
@@ -102,7 +171,8 @@ test_an_open_network_portal_gets_a_warning() {
 	local listen=(unshare --map-root-user --net timeout --preserve-status 0.4
 		iser-target disk.img --size 1M --rdma soft --listen 0.0.0.0)
 	assert_exit 0 'open to the network with no authentication' "${listen[@]}"
-	echo the-hosts-secret > secret && chmod 600 secret
+	echo the-hosts-secret > secret
+	chmod 600 secret
 	assert_exit 0 '^iser://[^ ]*/0$' "${listen[@]}" --chap-user host --chap-secret-file secret
 }
 

@@ -10,6 +10,7 @@ THREAD_BUILD=$SOURCE/build/tsan
 PATH=$THREAD_BUILD:$PATH
 
 build() {
+	time_limit 1200
 	[[ -f $THREAD_BUILD/build.ninja ]] ||
 		meson setup "$THREAD_BUILD" "$SOURCE" -Db_sanitize=thread -Doptimization=0
 	ninja -C "$THREAD_BUILD" iser-attach iser-attachd iser-target > build.log || fail "$(< build.log)"
@@ -45,6 +46,8 @@ come_and_go() {
 
 test_no_data_race() {
 	local jobs=() job work=(use_socket look come_and_go)
+	grep -q pthread_cond_clockwait "$(cc -print-file-name=libtsan.so)" ||
+		skip "before GCC 11, ThreadSanitizer takes every pthread_cond_clockwait() for a race"
 	build
 	export TSAN_OPTIONS=log_path=$WORK/race
 	OPTIONS=(--queues 2 --connections 2 --ping-timeout 30s)
@@ -52,11 +55,11 @@ test_no_data_race() {
 	target_start a.img b.img c.img --size 2M
 	daemon_use
 	iser-attach "${TARGET_URLS[0]}" --name a --socket a.sock --exclusive "${OPTIONS[@]}"
-	if [[ -w /dev/fuse ]]; then
+	if has_feature fuse && [[ -w /dev/fuse ]]; then
 		iser-attach "${TARGET_URLS[1]}" --name b --fuse luns "${OPTIONS[@]}"
 		work+=(use_file)
 	else
-		report "the FUSE file is left out: there is no /dev/fuse"
+		report "the FUSE file is left out: this build or this machine has no FUSE"
 	fi
 	defer touch stop
 	for job in "${work[@]}"; do

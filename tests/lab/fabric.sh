@@ -12,14 +12,24 @@ TGT_IQN=iqn.2026-12.example.lab:tgt TGT_PORT=3260 TGT_TCP_PORT=3261
 HOST_IQN=iqn.2026-12.example.lab:host OTHER_IQN=iqn.2026-12.example.lab:other
 LIO_TPG=/sys/kernel/config/target/iscsi/$LIO_IQN/tpgt_1
 LIO_STORES=/sys/kernel/config/target/core/fileio_0
+LIO_DEVICE_STORES=/sys/kernel/config/target/core/iblock_0
+
+# Only the default kernel has Soft-iWARP.
+has_iwarp() {
+	compgen -G '/lib/modules/*/extra/siw.ko' > /dev/null
+}
 
 fabric_up() {
-	if [[ -d /sys/class/infiniband/siw0 ]]; then
-		[[ ! -e /run/cable-a ]] || cable a
-		[[ ! -e /run/cable-b ]] || cable b
-		return
-	fi
-	modprobe -a rdma_rxe siw rdma_ucm veth nbd
+	[[ ! -e /run/kernel-is-stuck ]] || return
+	[[ -e /run/fabric-is-up ]] || fabric_make
+	# For the suites that pull cables, netem goes in while nothing is sent: see `cable`.
+	[[ ${LAB_GUEST:-} ]] || return 0
+	cable a
+	cable b
+}
+
+fabric_make() {
+	modprobe -a rdma_rxe rdma_ucm veth nbd
 	sysctl -qw net.ipv4.conf.all.{accept_local=1,rp_filter=0,arp_ignore=1} \
 		net.ipv6.conf.default.accept_dad=0
 	# Both ends of a cable are local addresses. Rules ahead of the local table
@@ -37,8 +47,9 @@ fabric_up() {
 	cable_addresses a "${ROCE_A6%2}" 64 | ip -batch -
 	# The connection manager checks a request's way back by interface alone.
 	printf 'rule add pref 10 oif %s lookup 10\n' host_a store_a | ip -6 -batch -
-	rdma link add siw0 type siw netdev eth0
+	if has_iwarp; then modprobe siw && rdma link add siw0 type siw netdev eth0; fi
 	echo "InitiatorName=$HOST_IQN" > /etc/iscsi/initiatorname.iscsi
+	: > /run/fabric-is-up
 }
 
 # The lab's own fault, never the product's: a device whose connection manager has died.
@@ -63,15 +74,16 @@ cable_addresses() { # NAME PREFIX BITS
 	echo "route add ${2}1 dev store_$1 src ${2}2 table 10"
 }
 
-cable_add() { # NAME PREFIX BITS
+cable_add() { # NAME PREFIX BITS [rxe|siw]
+	local driver=${4:-rxe}
 	ip -batch - <<- EOF
 		link add host_$1 mtu 9000 type veth peer name store_$1 mtu 9000
 		link set host_$1 up
 		link set store_$1 up
 		$(cable_addresses "$@")
 	EOF
-	rdma link add "rxe_host_$1" type rxe netdev "host_$1"
-	rdma link add "rxe_store_$1" type rxe netdev "store_$1"
+	rdma link add "${driver}_host_$1" type "$driver" netdev "host_$1"
+	rdma link add "${driver}_store_$1" type "$driver" netdev "store_$1"
 }
 
 # cable a loss 100%   pulls cable a, silently
@@ -79,9 +91,11 @@ cable_add() { # NAME PREFIX BITS
 # cable a             mends it
 cable() {
 	local end
-	: > "/run/cable-$1"
-	# netem stays once it is there. A send during its removal fails, and if that was the
-	# connection manager's, Soft-RoCE never makes a connection on the device again.
+	# netem hands packets on from either CPU. Unless one CPU takes them all in, they overtake each
+	# other, and Soft-RoCE's resends then hang the kernel's initiator, on LIO too.
+	for end in host store; do echo 1 > "/sys/class/net/${end}_$1/queues/rx-0/rps_cpus"; done
+	# netem stays once it is there. A send while it comes or goes fails, which ends its connection.
+	# If it was the connection manager's, Soft-RoCE never makes a connection on the device again.
 	for end in host store; do
 		echo "qdisc replace dev ${end}_$1 root netem limit 100000 ${*:2}"
 	done | tc -batch -
@@ -114,7 +128,7 @@ lio_up() {
 	mkdir "$LIO_TPG"/np/{"$ROCE_A","$ROCE_B"}:$LIO_PORT
 	# A portal's TCP listener holds the port that Soft-iWARP needs too,
 	# so this one's listener is born in a network namespace of its own.
-	unshare -n mkdir "$LIO_TPG/np/$IWARP:$LIO_PORT"
+	! has_iwarp || unshare -n mkdir "$LIO_TPG/np/$IWARP:$LIO_PORT"
 	for setting in "$LIO_TPG"/np/*/iser "$LIO_TPG/enable"; do echo 1 > "$setting"; done
 }
 
@@ -128,6 +142,30 @@ lio_lun() {
 	echo "${LIO_SERIAL:-$(< /proc/sys/kernel/random/uuid)}" > "$store/wwn/vpd_unit_serial"
 	echo 1 > "$store/attrib/emulate_tpu"
 	echo 1 > "$store/attrib/emulate_tpws"
+	[[ ! ${LIO_SERIAL:-} ]] || lio_restore_reservations "$store" "$LIO_SERIAL"
+	ln -s "$store" "$LIO_TPG/lun/lun_$1/disk"
+}
+
+# LIO saves the registrations that asked for APTPL, and leaves it to targetcli to hand them back.
+lio_restore_reservations() { # STORE SERIAL
+	local word fields=
+	[[ -e /etc/target/pr/aptpl_$2 ]] || return 0
+	for word in $(tr -d '\0' < "/etc/target/pr/aptpl_$2"); do
+		case $word in
+		*=*) fields+=${fields:+,}$word ;;
+		PR_REG_END:) printf %s "$fields" > "$1/pr/res_aptpl_metadata" && fields= ;;
+		esac
+	done
+}
+
+# lio_device_lun NUMBER DEVICE   unlike a file's, its I/O can wait without stopping the connection
+lio_device_lun() {
+	local store=$LIO_DEVICE_STORES/disk$1
+	modprobe target_core_iblock
+	mkdir -p "$store" "$LIO_TPG/lun/lun_$1"
+	echo "udev_path=$2" > "$store/control"
+	echo 1 > "$store/enable"
+	echo "$(< /proc/sys/kernel/random/uuid)" > "$store/wwn/vpd_unit_serial"
 	ln -s "$store" "$LIO_TPG/lun/lun_$1/disk"
 }
 
@@ -139,8 +177,32 @@ lio_lun_remove() { # NUMBER
 
 # Ends LIO's sessions and removes all that it serves.
 lio_down() {
+	[[ ! -d $LIO_TPG ]] || unless_stuck lio_remove_everything
+}
+
+# Soft-iWARP may never release a connection that ends with work on it. LIO and the network device
+# then cannot be removed, and only a new guest helps: see after_failure in lab.sh.
+unless_stuck() { # COMMAND...
+	local status waited=0
+	[[ ! -e /run/kernel-is-stuck ]] || return 1
+	read -r -t 45 status < <("$@" >&2 3>&-; echo $?) || waited=$?
+	((waited <= 128)) || list_stuck_tasks > /run/kernel-is-stuck
+	return "${status:-1}"
+}
+
+lio_set_enabled() { # 0|1
+	echo "$1" > "$LIO_TPG/enable"
+}
+
+list_stuck_tasks() {
+	local pid name
+	ps -eo pid=,stat=,comm= | awk '$2 ~ /^D/ { print $1, $3 }' | while read -r pid name; do
+		echo "$name: $(sed 's/.*] //; s/+.*//; 7,$d' "/proc/$pid/stack" | xargs)"
+	done
+}
+
+lio_remove_everything() {
 	local group entry
-	[[ -d $LIO_TPG ]] || return 0
 	for group in "${LIO_TPG%/*}"/tpgt_*; do
 		[[ $(< "$group/enable") == 0 ]] || echo 0 > "$group/enable"
 		for entry in "$group"/{acls/*/lun_*,lun/*}/*; do [[ ! -L $entry ]] || rm "$entry"; done
@@ -149,7 +211,7 @@ lio_down() {
 		done
 	done
 	rmdir "${LIO_TPG%/*}"
-	for entry in "$LIO_STORES"/disk*/alua/* "$LIO_STORES"/disk*; do
+	for entry in "$LIO_STORES"/disk*/alua/* {"$LIO_STORES","$LIO_DEVICE_STORES"}/disk*; do
 		[[ ! -d $entry || $entry == */default_tg_pt_gp ]] || rmdir "$entry"
 	done
 }
@@ -167,7 +229,7 @@ tgt_start() {
 	# tgt 1.0.85 rejects any iSER port= (it reads a stale errno), so it keeps the default one.
 	# The subshell keeps it out of the caller's jobs, since it outlives the test that starts it.
 	(
-		tgtd -f --iser pool_sz_mb=64 --iscsi "portal=0.0.0.0:$TGT_TCP_PORT" \
+		LD_PRELOAD=${TGT_PRELOAD:-} tgtd -f --iser pool_sz_mb=64 --iscsi "portal=0.0.0.0:$TGT_TCP_PORT" \
 			&>> /out/tgtd.log 3>&- &
 		echo $! > /run/lab-tgtd.pid
 	)
@@ -184,7 +246,8 @@ tgt_is_running() {
 # tgt_up FILE [BLOCK_SIZE]   tgt with default settings: LUN 1 is FILE, on all three addresses.
 tgt_up() {
 	if ! tgt_is_running || ! tgt_manage delete target 2> /dev/null; then
-		tgt_down && tgt_start
+		tgt_down || return
+		tgt_start
 	fi
 	tgt_manage new target -T $TGT_IQN
 	tgt_lun 1 "$@"

@@ -2,15 +2,22 @@
 # For suites about one attached volume, named v: serving it, watching it, and loading it.
 . "$(dirname "${BASH_SOURCE[0]}")/lab.sh"
 . "$(dirname "${BASH_SOURCE[0]}")/../lib/daemon.sh"
+. "$(dirname "${BASH_SOURCE[0]}")/../lib/target.sh"
 
-# serve lio|tgt|siw [SIZE] [BLOCK_SIZE]   an empty disk.img at $URL; siw is LIO on Soft-iWARP.
+# serve lio|tgt|ours|siw [SIZE] [BLOCK_SIZE]   an empty disk.img at $URL; siw is LIO on Soft-iWARP.
 # $BASE is the URL without its LUN, and $URL_B and $PORTAL_B lead there over the other cable.
 serve() {
+	[[ $1 != siw ]] || needs_iwarp
 	fabric_up
 	truncate -s "${2:-64M}" disk.img
 	if [[ $1 == tgt ]]; then
 		tgt_up "$WORK/disk.img" "${3:-512}"
 		BASE=iser://$ROCE_A/$TGT_IQN URL=$BASE/1 PORTAL_B=$ROCE_B
+	elif [[ $1 == ours ]]; then
+		PORTAL_B=$ROCE_B:3270
+		target_start disk.img --block-size "${3:-512}" --rdma verbs --listen "$ROCE_A:3270" \
+			--listen "$PORTAL_B" --allow "$HOST_IQN"
+		BASE=$TARGET_BASE URL=$TARGET_URL
 	else
 		lio_up "$WORK/disk.img" "${3:-512}"
 		BASE=iser://$ROCE_A:$LIO_PORT/$LIO_IQN PORTAL_B=$ROCE_B:$LIO_PORT
@@ -76,10 +83,6 @@ path_is() { # ADDRESS REGEX
 	[[ $(path_status "$1" state) =~ ^($2)$ ]]
 }
 
-prints_above() { # NUMBER COMMAND...
-	(($("${@:2}") > $1))
-}
-
 wait_for_growth() { # SECONDS COMMAND...
 	wait_until "$1" prints_above "$(($("${@:2}") + 4))" "${@:2}"
 }
@@ -103,6 +106,11 @@ release_mount() {
 		cat writer.log
 	fi
 	[[ ! ${MOUNTED:-} ]] || timeout 5 umount -l "$WORK/mnt"
+}
+
+# LIO often sticks in the kernel if a Soft-iWARP cable is pulled during an RDMA Read of a write.
+send_only_immediate_data() {
+	echo 8 > "/sys/block/${DEVICE##*/}/queue/max_sectors_kb"
 }
 
 mount_ext4() {
@@ -168,6 +176,14 @@ fio_verify_device() {
 	fi
 }
 
+resize_lio() { # MEBIBYTES
+	echo "fd_dev_size=$(($1 << 20))" > "$LIO_STORES/disk0/control"
+}
+
+device_size_is() { # MEBIBYTES
+	(($(blockdev --getsize64 "$DEVICE") == $1 << 20))
+}
+
 lio_is_idle() {
 	(($(lio_session_count) == 0))
 }
@@ -177,9 +193,13 @@ with_locked_memory() { # LIMIT COMMAND...
 		prlimit --memlock="$(numfmt --from iec "$1")" "${@:2}"
 }
 
-# Those of programs other than tgtd. The kernel names each one's thread, not its process.
+# Those of programs other than tgtd. The kernel names no owner once the thread that made one has ended.
 queue_pair_count() {
-	rdma resource show qp | grep ' pid ' | grep -vc 'comm tgtd' || true
+	rdma resource show qp | matches -Evc 'comm (\[|tgtd)'
+}
+
+has_no_queue_pair() {
+	(($(queue_pair_count) == 0))
 }
 
 # round_trip MEBIBYTE_OFFSET FILE   a mebibyte written to $DEVICE is in FILE, and reads back

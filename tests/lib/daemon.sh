@@ -24,7 +24,7 @@ supervisor_pid() {
 }
 
 process_is_gone() { # PID
-	[[ $(ps -o stat= -p "$1") != [!Z]* ]]
+	[[ $1 ]] && prints_nothing identify "$1"
 }
 
 daemon_is_not() { # PID
@@ -67,8 +67,12 @@ control_send() {
 	socat -t 30 - "UNIX-CONNECT:$ISER_ATTACH_RUNTIME_DIR/control.sock"
 }
 
-needs_fuse() {
-	[[ -w /dev/fuse ]] || skip "/dev/fuse cannot be opened"
+need_two_cpus() {
+	{ taskset -c 0 true && taskset -c 1 true; } || skip "it needs CPUs 0 and 1"
+}
+
+daemon_on_cpus() { # CPUS [WRAPPER...]
+	taskset -c "$1" "${@:2}" iser-attachd --background 3>&-
 }
 
 # attach_socket NAME URL [OPTION...]   serves it on $WORK/NAME.sock

@@ -18,8 +18,8 @@ serve() {
 	fi
 }
 
-need_fuse() {
-	[[ -r /dev/fuse && -w /dev/fuse ]] || skip "this machine has no /dev/fuse"
+use_fuse() {
+	needs_fuse
 	defer remove_mounts
 }
 
@@ -37,7 +37,7 @@ remove_mounts() {
 
 # attach_file [OPTION...]   has the daemon serve $U as luns/disk, and sets FILE
 attach_file() {
-	need_fuse
+	use_fuse
 	[[ ${FILE:-} ]] || daemon_use
 	FILE=$(iser-attach "$U" --fuse luns --name disk "$@" 3>&-)
 }

@@ -3,6 +3,7 @@
 
 # Listens on $PLUGIN_SOCKET, by default in $WORK, and is stopped when the test ends.
 plugin_start() {
+	needs_feature plugin
 	: "${PLUGIN_SOCKET:=$WORK/plugin.sock}"
 	: > "$WORK/plugin.log"
 	iser-attach-plugin --socket "$PLUGIN_SOCKET" 2>> "$WORK/plugin.log" 3>&- &

@@ -30,6 +30,11 @@ target_is_ready() { # FILE_OF_URLS
 	return 1
 }
 
+# For LD_PRELOAD or TGT_PRELOAD, as $WORK/gated-disk.so.
+build_gated_disk() {
+	cc -D_GNU_SOURCE -shared -fPIC -o gated-disk.so "$SOURCE/tests/support/faults/gated_disk.c"
+}
+
 # Stops the latest one, and fails unless it ends cleanly.
 target_stop() {
 	kill -TERM "$TARGET_PID"

@@ -21,7 +21,8 @@ free_port() {
 }
 
 tgtd_is_ready() {
-	tgt_admin --op show --mode sys &> /dev/null && is_listening "$TGT_PORT"
+	tgt_admin --op show --mode sys &> /dev/null || return
+	is_listening "$TGT_PORT"
 }
 
 # tgtd_stop [PID]   tgtd ignores SIGTERM while it has targets
@@ -40,7 +41,7 @@ tgtd_start() {
 	command -v tgtd > /dev/null || skip "tgtd is not installed"
 	TGT_PORT=${1:-$(free_port)}
 	TGT_SOCKET=$WORK/tgtd-$TGT_PORT
-	TGT_IPC_SOCKET=$TGT_SOCKET tgtd --foreground --nr_iothreads 4 \
+	LD_PRELOAD=${TGT_PRELOAD:-} TGT_IPC_SOCKET=$TGT_SOCKET tgtd --foreground --nr_iothreads 4 \
 		--iscsi "portal=127.0.0.1:$TGT_PORT" &>> "$TGT_SOCKET.log" 3>&- &
 	TGT_PID=$!
 	defer tgtd_stop $TGT_PID
@@ -53,10 +54,19 @@ tgtd_start() {
 
 # tgtd_add_disk FILE SIZE [LUN [TGTADM-ARGUMENT...]]   thin; LUN 1 by default; keeps FILE's data
 tgtd_add_disk() {
-	local unit=(--mode logicalunit --tid 1 --lun "${3:-1}")
 	truncate -s "$2" "$1"
-	tgt_admin --op new "${unit[@]}" --backing-store "$(readlink -f "$1")" "${@:4}"
-	tgt_admin --op update "${unit[@]}" --params thin_provisioning=1
+	tgt_admin --op new --mode logicalunit --tid 1 --lun "${3:-1}" \
+		--backing-store "$(readlink -f "$1")" "${@:4}"
+	tgtd_set_disk "${3:-1}" thin_provisioning=1
+}
+
+tgtd_set_disk() { # LUN KEY=VALUE,...
+	tgt_admin --op update --mode logicalunit --tid 1 --lun "$1" --params "$2"
+}
+
+# tgtd refuses while the LUN has a command.
+tgtd_remove_disk() { # LUN
+	wait_until 10 tgt_admin --op delete --mode logicalunit --tid 1 --lun "$1"
 }
 
 # tgtd_add_account USER SECRET [--outgoing]   --outgoing is what the target proves itself with
@@ -70,5 +80,5 @@ tgtd_set_key() { # NAME VALUE, such as HeaderDigest CRC32C
 }
 
 tgtd_session_count() {
-	tgt_admin --op show --mode conn --tid 1 | grep -c '^Session:' || true
+	tgt_admin --op show --mode conn --tid 1 | matches -c '^Session:'
 }

@@ -1,314 +1,186 @@
 /*
- * Runs seeds: a storm of faults under load, then calm, in which every request must end.
- * usage: simulation FIRST_SEED COUNT    (a count of 1 also prints all that happens)
+ * Runs seeds, each of which has one theme.
+ * usage: simulation FIRST_SEED COUNT [THEME]
+ * A count of 1 also prints all that happens. A theme leaves out the seeds of the others.
  */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "model.h"
+#include "storm.h"
 
-#define STORM_MS 40000
-#define CALM_LIMIT_MS 120000
-#define MEMORY_BYTES (512 * KIB)
+#define TALLY_WORDS(name, words) words,
 
-struct user {
-	struct model model;
-	struct volume_siblings siblings;
-	struct volume_info info;
-	uint64_t no_path_timeout_ms;
-	bool is_open;
-	bool left_doubt;
+static const struct theme paths = {
+	.name = "paths",
+	.acts = (const struct act[]){ { act_cut, 3 },
+				      { act_reset, 4 },
+				      { act_mend, 6 },
+				      { act_hold, 3 },
+				      { act_strand, 2 },
+				      { act_change_window, 2 },
+				      { act_change_latency, 1 },
+				      { act_switch_path, 2 },
+				      { act_sicken_path, 3 },
+				      { act_replace_writer, 1 },
+				      { 0 } },
+	.act_count = 10,
+	.host_count = 1,
+	.variant_count = 1,
+	.holds_packets = true,
 };
 
-struct run {
-	struct world world;
-	struct pool_config pool_config;
-	struct pool *pool;
-	unsigned int paths;
-	struct user users[WORLD_LUNS];
-	struct timer load_timer;
-	struct timer fault_timer;
-	bool wants_restart;
+static const struct theme partitions = {
+	.name = "partitions",
+	.acts = (const struct act[]){ { act_strand, 1 }, { 0 } },
+	.act_count = 1,
+	.host_count = 1,
+	.variant_count = 2,
+	.commands_one_in = 3,
+	.holds_packets = true,
+	.needs_groups = true,
 };
 
-struct totals {
-	uint64_t requests, late_writes, reinstatements, resets;
+static const struct theme writers = {
+	.name = "writers",
+	.acts = (const struct act[]){ { act_replace_writer, 10 },
+				      { act_attach, 1 },
+				      { act_attach_twice_at_once, 2 },
+				      { act_die_while_attaching, 2 },
+				      { act_kill, 1 },
+				      { act_change_store, 2 },
+				      { act_strand, 1 },
+				      { act_cut, 1 },
+				      { act_mend, 2 },
+				      { 0 } },
+	.act_count = 6,
+	.host_count = 1,
+	.variant_count = VARIANTS_MAX,
+	.commands_one_in = 3,
+	.holds_packets = true,
 };
 
-static void run_until(struct run *run, bool (*condition)(const struct run *run), const char *what)
+static const struct theme reservations = {
+	.name = "reservations",
+	.acts = (const struct act[]){ { act_preempt, 6 },
+				      { act_replace_writer, 4 },
+				      { act_restart_target, 4 },
+				      { act_attach_twice_at_once, 1 },
+				      { act_die_while_attaching, 1 },
+				      { act_hold, 1 },
+				      { act_reset, 2 },
+				      { act_cut, 1 },
+				      { act_mend, 1 },
+				      { 0 } },
+	.act_count = 5,
+	.host_count = 2,
+	.variant_count = 2,
+	.commands_one_in = 3,
+	.holds_packets = true,
+};
+
+static const struct theme media = {
+	.name = "media",
+	.acts = (const struct act[]){ { act_defer_error, 5 },
+				      { act_swap_disk, 3 },
+				      { act_reset, 1 },
+				      { act_replace_writer, 2 },
+				      { 0 } },
+	.act_count = 5,
+	.host_count = 1,
+	.variant_count = 2,
+	.commands_one_in = 4,
+};
+
+static const struct theme changes = {
+	.name = "changes",
+	.acts = (const struct act[]){ { act_change_paths, 8 },
+				      { act_replace_writer, 3 },
+				      { act_strand, 2 },
+				      { act_hold, 1 },
+				      { act_cut, 2 },
+				      { act_mend, 3 },
+				      { 0 } },
+	.act_count = 7,
+	.host_count = 1,
+	.variant_count = 2,
+	.commands_one_in = 8,
+	.holds_packets = true,
+};
+
+static const struct theme snapshots = {
+	.name = "snapshots",
+	.acts = (const struct act[]){ { act_snapshot, 8 },
+				      { act_replace_writer, 1 },
+				      { act_hold, 1 },
+				      { act_cut, 1 },
+				      { act_reset, 3 },
+				      { act_mend, 4 },
+				      { act_sicken_path, 1 },
+				      { act_change_window, 1 },
+				      { 0 } },
+	.act_count = 8,
+	.host_count = 1,
+	.variant_count = 1,
+	.holds_packets = true,
+};
+
+static const struct theme neighbours = { .name = "neighbours" };
+
+static const struct theme *theme_of(uint64_t seed)
 {
-	uint64_t deadline_ns = run->world.scheduler.now_ns + CALM_LIMIT_MS * NS_PER_MS;
-
-	while (!condition(run))
-		if (!world_step(&run->world) || run->world.scheduler.now_ns > deadline_ns)
-			world_violation(&run->world, "stuck: waiting for %s", what);
-}
-
-static bool are_open(const struct run *run)
-{
-	return run->users[0].is_open && run->users[1].is_open;
-}
-
-static bool are_closed(const struct run *run)
-{
-	return !run->users[0].is_open && !run->users[1].is_open;
-}
-
-static bool are_idle(const struct run *run)
-{
-	return run->users[0].model.busy + run->users[1].model.busy == 0;
-}
-
-static bool are_up(const struct run *run)
-{
-	struct volume_status status;
-
-	for (unsigned int lun = 0; lun < WORLD_LUNS; lun++) {
-		volume_get_status(run->users[lun].model.volume, &status);
-		if (status.state != VOLUME_UP || status.awaiting_fence)
-			return false;
-	}
-	return true;
-}
-
-static bool has_no_pool(const struct run *run)
-{
-	return !run->pool;
-}
-
-static bool is_storm_over(const struct run *run)
-{
-	return run->wants_restart || !timer_is_armed(&run->fault_timer);
-}
-
-static void on_opened(void *owner, const struct fault *fault)
-{
-	struct user *user = owner;
-
-	if (fault)
-		world_violation(user->model.world, "cannot open: %s", fault->text);
-	user->info = *volume_info(user->model.volume);
-	user->is_open = true;
-}
-
-static void on_event(void *owner, enum volume_event_kind kind, const char *message)
-{
-	const struct user *user = owner;
-
-	world_trace(user->model.world, "LUN %u: %s", user->model.lun, message);
-}
-
-static void on_closed(void *context, bool in_doubt)
-{
-	struct user *user = context;
-
-	user->is_open = false;
-	user->left_doubt = in_doubt;
-}
-
-static void on_pool_closed(void *context)
-{
-	((struct run *)context)->pool = NULL;
-}
-
-static void start_initiator(struct run *run)
-{
-	run->pool = world_new_pool(&run->world, run->pool_config, run->paths);
-	for (struct user *user = run->users; user < run->users + WORLD_LUNS; user++) {
-		struct volume_config config = {
-			.pool = run->pool,
-			.siblings = &user->siblings,
-			.lun = (uint16_t)user->model.lun,
-			.no_path_timeout_ms = user->no_path_timeout_ms,
-			.fence_delay_ms = FENCE_DELAY_MS,
-			.known = user->info.block_size ? &user->info : NULL,
-			.opened = on_opened,
-			.event = on_event,
-			.owner = user,
-		};
-		struct fault fault;
-
-		user->siblings.barriers = 0;
-		user->model.may_fail = user->no_path_timeout_ms != UINT64_MAX;
-		if (volume_new(&config, &user->model.volume, &fault))
-			world_violation(&run->world, "%s", fault.text);
-		user->is_open = config.known;
-		if (user->left_doubt)
-			volume_fence_predecessor(user->model.volume, world_random(&run->world, 4));
-	}
-	run_until(run, are_open, "the volumes to open");
-	timer_start(&run->world.scheduler, &run->load_timer, 0);
-}
-
-static void stop_initiator(struct run *run)
-{
-	timer_stop(&run->load_timer);
-	for (struct user *user = run->users; user < run->users + WORLD_LUNS; user++) {
-		user->model.may_fail = true;
-		volume_abandon(user->model.volume);
-	}
-	run_until(run, are_idle, "abandoned requests");
-	for (struct user *user = run->users; user < run->users + WORLD_LUNS; user++)
-		volume_close(user->model.volume, true, on_closed, user);
-	run_until(run, are_closed, "the volumes to close");
-	pool_close(run->pool, on_pool_closed, run);
-	run_until(run, has_no_pool, "the pool to close");
-}
-
-static void add_load(struct timer *timer)
-{
-	struct run *run = container_of(timer, struct run, load_timer);
-	struct model *model = &run->users[world_random(&run->world, WORLD_LUNS)].model;
-
-	for (uint32_t count = world_random(&run->world, MODEL_DEPTH); count > 0; count--)
-		model_submit(model);
-	timer_start(&run->world.scheduler, timer, world_random(&run->world, 600));
-}
-
-/* Only while it is cut, as a disk that is swapped under a live session cannot be noticed. */
-static void mend(struct run *run, unsigned int path, bool to_impostor)
-{
-	struct world_path *model_path = &run->world.paths[path];
-
-	if (model_path->leads_to_impostor != to_impostor)
-		network_cut(&run->world, path);
-	model_path->leads_to_impostor = to_impostor;
-	model_path->is_cut = false;
-}
-
-static void inject_fault(struct timer *timer)
-{
-	struct run *run = container_of(timer, struct run, fault_timer);
-	struct world *world = &run->world;
-	unsigned int path = world_random(world, run->paths);
-	uint32_t kind = world_random(world, 20);
-
-	world_trace(world, "fault %u on path %u", kind, path);
-	if (kind < 3)
-		network_cut(world, path);
-	else if (kind < 7)
-		network_reset_path(world, path);
-	else if (kind < 14)
-		mend(run, path, kind == 7);
-	else if (kind < 16)
-		world->window = 1 + world_random(world, world_random(world, 2) ? 3 : 40);
-	else if (kind < 17)
-		world->paths[path].latency_ms = world_random(world, 200);
-	else if (kind < 19 && are_open(run) && timer_is_armed(&run->load_timer))
-		pool_enable_path(run->pool, path, path == 0 || world_random(world, 2));
-	else
-		run->wants_restart = true;
-	if (world->scheduler.now_ns < STORM_MS * NS_PER_MS)
-		timer_start(&world->scheduler, timer, world_random(world, 4000));
-}
-
-static void on_landed(struct world *world, unsigned int lun, uint64_t lba, uint32_t blocks)
-{
-	model_check_disk(&container_of(world, struct run, world)->users[lun].model, lba, blocks);
-}
-
-static void choose_world(struct run *run)
-{
-	static _Alignas(ARENA_PAGE_BYTES) uint8_t memory[MEMORY_BYTES];
-	struct world *world = &run->world;
-
-	world->landed = on_landed;
-	world->fence_waits = world_random(world, 3);
-	world->takes_immediate_data = world_random(world, 2);
-	world->is_thin = world_random(world, 2);
-	world->max_transfer_blocks = 2 + world_random(world, 12);
-	world->window = 1 + world_random(world, 16);
-	run->paths = 1 + world_random(world, WORLD_PATHS);
-	for (unsigned int path = 0; path < run->paths; path++)
-		world->paths[path] = (struct world_path){ .group = 1 + !world_random(world, 3),
-							  .latency_ms = world_random(world, 5) };
-	run->pool_config = (struct pool_config){
-		.ping_interval_ms = 5000,
-		.ping_timeout_ms = 2500,
-		.command_timeout_ms = 60000,
-		.memory = memory,
-		.memory_bytes = sizeof(memory),
+	static const struct theme *const themes[] = {
+		&paths,	  &writers,	 &reservations, &media,	  &neighbours,
+		&writers, &reservations, &partitions,	&changes, &snapshots,
 	};
-	run->pool_config.connections = 1 + world_random(world, 2);
-	run->pool_config.depth = 1 + world_random(world, 8);
-	for (unsigned int lun = 0; lun < WORLD_LUNS; lun++) {
-		model_init(&run->users[lun].model, world, lun);
-		run->users[lun].no_path_timeout_ms =
-			world_random(world, 3) ? UINT64_MAX : world_random(world, 5000);
-	}
-	run->load_timer.expired = add_load;
-	run->fault_timer.expired = inject_fault;
+
+	return themes[seed % ARRAY_LENGTH(themes)];
 }
 
-static void calm_down(struct run *run)
+static void run_seed(uint64_t seed, bool is_tracing)
 {
-	world_trace(&run->world, "the storm is over");
-	run->world.is_stormy = false;
-	for (unsigned int path = 0; path < run->paths; path++) {
-		mend(run, path, false);
-		pool_enable_path(run->pool, path, true);
-	}
-	timer_stop(&run->load_timer);
-	run_until(run, are_idle, "requests to end");
-	/* Requests show up the connections that were cut without a word. */
-	for (unsigned int round = 0; round < 2; round++) {
-		run_until(run, are_up, "every path to come back");
-		for (unsigned int i = 0; i < WORLD_LUNS * MODEL_DEPTH; i++)
-			model_submit(&run->users[i % WORLD_LUNS].model);
-		run_until(run, are_idle, "the last requests");
-	}
-}
+	const struct theme *theme = theme_of(seed);
 
-static void run_seed(uint64_t seed, bool is_tracing, struct totals *totals)
-{
-	static struct run the_run;
-	struct run *run = memset(&the_run, 0, sizeof(the_run));
-
-	world_init(&run->world, seed);
-	run->world.is_tracing = is_tracing;
-	choose_world(run);
-	start_initiator(run);
-	run->world.is_stormy = true;
-	timer_start(&run->world.scheduler, &run->fault_timer, 500);
-	while (timer_is_armed(&run->fault_timer)) {
-		run_until(run, is_storm_over, "the storm to end");
-		if (!run->wants_restart)
-			continue;
-		stop_initiator(run);
-		start_initiator(run);
-		run->wants_restart = false;
-	}
-	calm_down(run);
-	stop_initiator(run);
-	while (world_step(&run->world))
-		continue;
-	world_fini(&run->world);
-	for (struct user *user = run->users; user < run->users + WORLD_LUNS; user++) {
-		model_check_disk(&user->model, 0, MODEL_BLOCKS);
-		totals->requests += user->model.completed;
-	}
-	totals->late_writes += run->world.late_writes;
-	totals->reinstatements += run->world.reinstatements;
-	totals->resets += run->world.resets;
+	world_init(seed);
+	world.is_tracing = is_tracing;
+	processes_init();
+	users_init();
+	storm_choose_target();
+	world_trace("theme %s, %s fencing, vendor %s", theme->name,
+		    world.is_strict ? "strict" : "default", target.kind->vendor);
+	if (theme->acts)
+		storm_run(theme);
+	else
+		neighbours_run();
+	for (uint64_t since_ns = world_now_ns(); world_step();)
+		if (world_ms_since(since_ns) > PATIENCE_MS)
+			world_violation("stuck: a timer has outlived every process");
+	if (!list_is_empty(&network.wires) || !list_is_empty(&target.sessions))
+		world_violation("a connection was left open");
 }
 
 int main(int argc, char **argv)
 {
-	struct totals totals = { 0 };
+	static const char *const words[] = { TALLIES(TALLY_WORDS) };
+	uint64_t passed = 0;
 
-	if (argc != 3) {
-		fputs("usage: simulation FIRST_SEED COUNT\n", stderr);
+	if (argc != 3 && argc != 4) {
+		fputs("usage: simulation FIRST_SEED COUNT [THEME]\n", stderr);
 		return 2;
 	}
 
 	uint64_t first = strtoull(argv[1], NULL, 10);
 	uint64_t count = strtoull(argv[2], NULL, 10);
 
-	for (uint64_t seed = first; seed < first + count; seed++)
-		run_seed(seed, count == 1, &totals);
-	printf("%" PRIu64 " seeds passed: %" PRIu64 " requests, %" PRIu64 " late writes, %" PRIu64
-	       " reinstatements, %" PRIu64 " LUN resets\n",
-	       count, totals.requests, totals.late_writes, totals.reinstatements, totals.resets);
-	return 0;
+	for (uint64_t seed = first; seed < first + count; seed++) {
+		if (argc == 4 && strcmp(theme_of(seed)->name, argv[3]) != 0)
+			continue;
+		run_seed(seed, count == 1);
+		passed++;
+	}
+	printf("%" PRIu64 " seeds passed", passed);
+	for (unsigned int kind = 0; kind < TALLY_KINDS; kind++)
+		printf("%s %" PRIu64 " %s", kind ? "," : ":", tallies[kind], words[kind]);
+	putchar('\n');
+	return passed ? 0 : 2;
 }

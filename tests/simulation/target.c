@@ -1,71 +1,63 @@
-/*
- * The model target. A write that it has fetched reaches the disk later, whatever has become of its
- * connection. A login with the same ISID in the same group, or a LUN reset, waits for such writes
- * as LIO's does, or does not, as tgt's does not.
- */
+/* The model target's sessions, logins and task management. */
+#include "target.h"
+
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "iscsi/pdu.h"
-#include "scsi/codes.h"
-#include "scsi/sense.h"
-#include "world.h"
 
-struct session {
-	struct list node;
-	struct wire *wire; /* NULL once it is gone */
-	uint8_t isid[ISCSI_ISID_BYTES];
-	int32_t group;
-	bool is_impostor;
-	bool is_ended;
-	uint32_t stat_sn;
-	uint32_t exp_cmd_sn;
-	uint32_t max_cmd_sn;
-	unsigned int tasks;
-};
+const struct target_kind target_lio = { "LIO-ORG ", true, true, true, false };
+const struct target_kind target_iseratt = { "ISERATT ", true, true, true, true };
+const struct target_kind target_tgt = { "IET     ", true, false, true, false };
+const struct target_kind target_like_tgt = { "UNKNOWN ", true, false, true, false };
+const struct target_kind target_careless = { "UNKNOWN ", false, false, false, false };
 
-/* A command at the disk, or a login or reset that waits for the commands before it. */
-struct task {
-	struct list node;
-	struct timer timer;
-	struct world *world;
-	struct session *session;
-	struct iser_header header;
-	uint8_t bhs[ISCSI_BHS_BYTES];
-	uint8_t data[];
-};
+struct target target;
 
-struct range {
-	uint64_t lba;
-	uint32_t blocks;
-};
-
-static uint8_t opcode_of(const uint8_t *bhs)
+void target_init(void)
 {
-	return bhs[BHS_OPCODE] & ISCSI_OPCODE_MASK;
+	target = (struct target){
+		.kind = &target_lio,
+		.has_write_cache = true,
+		.has_aptpl = true,
+		.has_preempt_and_abort = true,
+		.slow_one_in = 8,
+		.window = FAKE_KEY_SLOTS,
+	};
+	list_init(&target.sessions);
+	list_init(&target.tasks);
+	for (unsigned int lun = 0; lun < WORLD_LUNS; lun++)
+		disks[lun] = (struct disk){ .blocks = DISK_BLOCKS };
+	reservations_erase();
+	evictions_erase();
 }
 
-static bool is_connected(const struct session *session)
+bool nexus_equal(const struct nexus *a, const struct nexus *b)
+{
+	return a->group == b->group && a->is_at_impostor == b->is_at_impostor &&
+	       !memcmp(a->isid, b->isid, ISCSI_ISID_BYTES) &&
+	       !strcmp(a->initiator_name, b->initiator_name);
+}
+
+bool session_is_connected(const struct session *session)
 {
 	const struct wire *wire = session->wire;
 
-	return wire && !session->is_ended && !wire->is_cut && !wire->is_reset;
+	return wire && !session->is_ended && !wire->is_cut && !wire->is_reset && !wire->is_orphan;
 }
 
-static uint8_t *reply(struct session *session, const uint8_t *request, const void *data,
-		      uint32_t bytes)
+struct packet *session_reply(struct session *session, const uint8_t *request, const void *data,
+			     uint32_t bytes)
 {
-	struct world *world = session->wire->world;
 	struct packet *packet = wire_reply(session->wire);
 	uint8_t *bhs = packet->bytes + ISER_HEADER_BYTES;
-	uint32_t max_cmd_sn = session->exp_cmd_sn + world->window - 1;
+	uint32_t max_cmd_sn = session->exp_cmd_sn + target.window - session->commands - 1;
 
 	if ((int32_t)(max_cmd_sn - session->max_cmd_sn) > 0)
 		session->max_cmd_sn = max_cmd_sn;
 	memset(packet->bytes, 0, ISER_PDU_HEADERS_BYTES);
 	packet->bytes[0] = ISER_OPCODE_PDU;
 	packet->length = ISER_PDU_HEADERS_BYTES + bytes;
-	bhs[BHS_OPCODE] = opcode_of(request) | 0x20;
+	bhs[BHS_OPCODE] = bhs_opcode(request) | 0x20;
 	bhs[BHS_FLAGS] = ISCSI_FINAL;
 	put_be24(bhs + BHS_DATA_LENGTH, bytes);
 	memcpy(bhs + BHS_ITT, request + BHS_ITT, 4);
@@ -74,7 +66,7 @@ static uint8_t *reply(struct session *session, const uint8_t *request, const voi
 	put_be32(bhs + BHS_MAX_CMD_SN, session->max_cmd_sn);
 	if (bytes)
 		memcpy(bhs + ISCSI_BHS_BYTES, data, bytes);
-	return bhs;
+	return packet;
 }
 
 static void reply_to_login(struct session *session, const uint8_t *request)
@@ -83,12 +75,12 @@ static void reply_to_login(struct session *session, const uint8_t *request)
 
 	if ((request[BHS_FLAGS] & 3) == ISCSI_STAGE_OPERATIONAL)
 		text_format(keys, sizeof(keys), "AuthMethod=None TargetPortalGroupTag=%d ",
-			    session->group);
+			    session->nexus.group);
 	else
 		text_format(keys, sizeof(keys),
 			    "RDMAExtensions=Yes TargetRecvDataSegmentLength=8192 "
 			    "FirstBurstLength=8192 ImmediateData=%s ",
-			    session->wire->world->takes_immediate_data ? "Yes" : "No");
+			    target.takes_immediate_data ? "Yes" : "No");
 
 	uint32_t bytes = (uint32_t)strlen(keys);
 
@@ -96,79 +88,20 @@ static void reply_to_login(struct session *session, const uint8_t *request)
 		if (keys[i] == ' ')
 			keys[i] = '\0';
 
-	uint8_t *bhs = reply(session, request, keys, bytes);
+	uint8_t *bhs = session_reply(session, request, keys, bytes)->bytes + ISER_HEADER_BYTES;
 
 	bhs[BHS_FLAGS] = request[BHS_FLAGS];
-	memcpy(bhs + BHS_ISID, session->isid, ISCSI_ISID_BYTES);
+	if (network.paths[session->wire->path].refuses_logins)
+		put_be16(bhs + BHS_LOGIN_STATUS, ISCSI_LOGIN_FORBIDDEN);
+	memcpy(bhs + BHS_ISID, session->nexus.isid, ISCSI_ISID_BYTES);
 	put_be16(bhs + BHS_TSIH, (request[BHS_FLAGS] & 3) == ISCSI_STAGE_FULL_FEATURE);
-}
-
-static void reply_with_sense(struct session *session, const uint8_t *request, uint8_t key,
-			     uint16_t code)
-{
-	uint8_t data[2 + SCSI_FIXED_SENSE_BYTES] = { 0, SCSI_FIXED_SENSE_BYTES };
-
-	scsi_sense_encode((struct scsi_sense){ .key = key, .code = code }, data + 2);
-	reply(session, request, data, sizeof(data))[BHS_STATUS] = SCSI_CHECK_CONDITION;
-}
-
-static struct range range_of(const struct task *task)
-{
-	const uint8_t *cdb = task->bhs + BHS_CDB;
-
-	if (cdb[0] == SCSI_UNMAP)
-		return (struct range){ get_be64(task->data + 8), get_be32(task->data + 16) };
-	return (struct range){ get_be64(cdb + 2), get_be32(cdb + 10) };
-}
-
-static void touch_disk(struct task *task)
-{
-	struct world *world = task->world;
-	unsigned int lun = task->bhs[BHS_LUN + 1];
-	struct range range = range_of(task);
-	uint32_t bytes = range.blocks * BLOCK_BYTES;
-
-	if (range.blocks == 0 || range.blocks > world->max_transfer_blocks ||
-	    range.lba + range.blocks > world->disks[lun].blocks)
-		world_violation(world, "a command broke the disk's limits");
-
-	uint8_t *place = world->disks[lun].data + range.lba * BLOCK_BYTES;
-
-	if (task->bhs[BHS_CDB] == SCSI_READ_16) {
-		if (is_connected(task->session))
-			memcpy(wire_reach(task->session->wire, task->header.read, bytes), place,
-			       bytes);
-		return;
-	}
-	if (task->bhs[BHS_CDB] == SCSI_WRITE_16)
-		memcpy(place, task->data, bytes);
-	else
-		memset(place, 0, bytes);
-	world->late_writes += !task->session->wire;
-	world_trace(world, "LUN %u: blocks %u+%u land%s", lun, (unsigned int)range.lba,
-		    range.blocks, is_connected(task->session) ? "" : " late");
-	world->landed(world, lun, range.lba, range.blocks);
-}
-
-static bool is_same_session(const struct session *a, const struct session *b)
-{
-	return a->group == b->group && a->is_impostor == b->is_impostor &&
-	       !memcmp(a->isid, b->isid, ISCSI_ISID_BYTES);
 }
 
 static bool must_wait(const struct task *waiter)
 {
-	bool is_login = opcode_of(waiter->bhs) == ISCSI_OP_LOGIN_REQUEST;
-
-	for (struct list *node = waiter->world->tasks.next; node != &waiter->node;
-	     node = node->next) {
-		const struct task *task = container_of(node, struct task, node);
-
-		if (opcode_of(task->bhs) == ISCSI_OP_SCSI_COMMAND &&
-		    (is_login ? is_same_session(task->session, waiter->session)
-			      : task->bhs[BHS_LUN + 1] == waiter->bhs[BHS_LUN + 1]))
-			return waiter->world->fence_waits;
-	}
+	for (struct list *node = target.tasks.next; node != &waiter->node; node = node->next)
+		if (!task_at(node)->waits_for && waiter->waits_for(waiter, task_at(node)))
+			return true;
 	return false;
 }
 
@@ -187,170 +120,187 @@ static void free_task(struct task *task)
 	task->session->tasks--;
 	release_session(task->session);
 	free(task);
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track of list_remove() */
+	list_for_each(node, &target.tasks)
+		if (task_at(node)->waits_for && !must_wait(task_at(node)))
+			timer_start(&world.scheduler, &task_at(node)->timer, 0);
+}
+
+static bool is_abort(const uint8_t *bhs)
+{
+	return bhs_opcode(bhs) == ISCSI_OP_TMF_REQUEST &&
+	       (bhs[BHS_FLAGS] & ISCSI_FUNCTION_MASK) == ISCSI_TMF_ABORT_TASK;
 }
 
 static void finish_task(struct timer *timer)
 {
 	struct task *task = container_of(timer, struct task, timer);
+	struct session *session = task->session;
 
-	if (opcode_of(task->bhs) == ISCSI_OP_SCSI_COMMAND) {
-		touch_disk(task);
-	} else if (must_wait(task)) {
-		timer_start(&task->world->scheduler, timer, 100);
+	if (task->waits_for ? must_wait(task) : disks[bhs_lun(task->bhs)].health == DISK_HUNG)
 		return;
+	if (!task->waits_for) {
+		session->commands--;
+		command_run(task);
 	}
-	if (is_connected(task->session) && opcode_of(task->bhs) == ISCSI_OP_LOGIN_REQUEST)
-		reply_to_login(task->session, task->bhs);
-	else if (is_connected(task->session))
-		reply(task->session, task->bhs, NULL, 0);
+	session->has_answered_abort |= is_abort(task->bhs);
+	if (session_is_connected(session) && bhs_opcode(task->bhs) == ISCSI_OP_LOGIN_REQUEST)
+		reply_to_login(session, task->bhs);
+	else if (session_is_connected(session))
+		session_reply(session, task->bhs, NULL, 0);
 	free_task(task);
 }
 
-static struct task *start_task(struct session *session, const struct packet *packet, uint32_t bytes,
-			       uint32_t delay_ms)
+struct task *task_start(struct session *session, const struct packet *packet, uint32_t delay_ms)
 {
-	struct world *world = session->wire->world;
-	struct task *task = calloc(1, sizeof(*task) + bytes);
+	struct task *task = world_allocate(sizeof(*task) + wire_fetch(session->wire, packet, NULL));
 
-	if (!task)
-		world_violation(world, "out of memory");
-	task->world = world;
 	task->session = session;
 	task->header = iser_header_decode(packet->bytes);
 	task->timer.expired = finish_task;
-	memcpy(task->bhs, packet->bytes + ISER_HEADER_BYTES, ISCSI_BHS_BYTES);
+	memcpy(task->bhs, packet_bhs(packet), ISCSI_BHS_BYTES);
+	wire_fetch(session->wire, packet, task->data);
 	session->tasks++;
-	list_append(&world->tasks, &task->node);
-	timer_start(&world->scheduler, &task->timer, delay_ms);
+	list_append(&target.tasks, &task->node);
+	timer_start(&world.scheduler, &task->timer, delay_ms);
 	return task;
 }
 
-static void receive_login(struct wire *wire, const struct packet *packet)
+static void end_session(struct session *session)
 {
-	const uint8_t *bhs = packet->bytes + ISER_HEADER_BYTES;
-	struct session *session = wire->session ? wire->session : calloc(1, sizeof(*session));
+	session->is_ended = true;
+	if (session->wire)
+		wire_reset(session->wire);
+}
 
-	if (!session)
-		world_violation(wire->world, "out of memory");
-	if (!wire->session) {
-		wire->session = session;
-		session->wire = wire;
-		session->group = wire->world->paths[wire->path].group;
-		session->is_impostor = wire->world->paths[wire->path].leads_to_impostor;
-		session->exp_cmd_sn = get_be32(bhs + BHS_CMD_SN);
-		session->max_cmd_sn = session->exp_cmd_sn;
-		memcpy(session->isid, bhs + BHS_ISID, ISCSI_ISID_BYTES);
-		list_for_each(node, &wire->world->sessions) {
-			struct session *old = container_of(node, struct session, node);
+static void reinstate(const struct session *session)
+{
+	list_for_each(node, &target.sessions) {
+		struct session *old = session_at(node);
 
-			if (old->is_ended || !is_same_session(old, session))
-				continue;
-			old->is_ended = true;
-			wire->world->reinstatements++;
-			if (old->wire)
-				wire_reset(old->wire);
+		if (old->is_ended || !nexus_equal(&old->nexus, &session->nexus))
+			continue;
+		tallies[TALLY_REINSTATEMENTS]++;
+		tallies[TALLY_FOREIGN_LOGINS] +=
+			old->process != session->process && !old->process->is_daemon;
+		tallies[TALLY_CUT_OFF] += old->wire && wire_holds_packets(old->wire);
+		end_session(old);
+	}
+}
+
+static void start_session(struct wire *wire, const uint8_t *bhs)
+{
+	const struct network_path *path = &network.paths[wire->path];
+	struct session *session = world_allocate(sizeof(*session));
+
+	wire->session = session;
+	session->wire = wire;
+	session->process = wire->process;
+	session->nexus = (struct nexus){
+		.initiator_name = wire->process->host->initiator_name,
+		.group = path->group,
+		.is_at_impostor = wire->is_to_impostor,
+		.path = wire->path,
+		.session_number = ++target.session_count,
+	};
+	memcpy(session->nexus.isid, bhs + BHS_ISID, ISCSI_ISID_BYTES);
+	session->started_ns = world_now_ns();
+	session->exp_cmd_sn = session->max_cmd_sn = get_be32(bhs + BHS_CMD_SN);
+	world_trace("process %u logs in on path %u, group %d%s, as session %u with ISID %08x%04x",
+		    wire->process->number, wire->path, path->group,
+		    wire->is_to_impostor ? " of the impostor" : "", target.session_count,
+		    get_be32(bhs + BHS_ISID), get_be16(bhs + BHS_ISID + 4));
+	tallies[TALLY_IMPOSTORS] += wire->is_to_impostor;
+	if (target.kind->login_cuts_off)
+		reinstate(session);
+	list_append(&target.sessions, &session->node);
+}
+
+static bool login_waits_for(const struct task *login, const struct task *command)
+{
+	return target.kind->login_waits &&
+	       nexus_equal(&login->session->nexus, &command->session->nexus);
+}
+
+static bool reset_waits_for(const struct task *reset, const struct task *command)
+{
+	return target.kind->reset_waits && !reset->session->nexus.is_at_impostor &&
+	       bhs_lun(reset->bhs) == bhs_lun(command->bhs);
+}
+
+static bool abort_waits_for(const struct task *abort, const struct task *command)
+{
+	return abort->session == command->session &&
+	       !memcmp(abort->bhs + BHS_REFERENCED_TAG, command->bhs + BHS_ITT, 4);
+}
+
+static void reset_lun(const struct session *by, unsigned int lun)
+{
+	world_trace("session %u resets LUN %u", by->nexus.session_number, lun);
+	tallies[TALLY_RESETS]++;
+	list_for_each(node, &target.sessions) {
+		struct session *session = session_at(node);
+		struct wire *wire = session->wire;
+
+		if (session == by || session->nexus.is_at_impostor != by->nexus.is_at_impostor)
+			continue;
+		if (!session->luns[lun].attention)
+			session->luns[lun].attention = ASC_LUN_RESET;
+		if (target.kind->reset_cuts_off) {
+			session->luns[lun].refuses_until_ns = world_now_ns();
+		} else if (!world.is_strict && wire && network_was_out_of_reach(wire)) {
+			/* Only strict fencing promises anything about these. */
+			wire->is_cut |= wire_holds_packets(wire);
 		}
-		list_append(&wire->world->sessions, &session->node);
 	}
-	start_task(session, packet, 0, 0);
 }
 
-static uint32_t disk_delay_ms(struct world *world)
+static void receive_management(struct session *session, const struct packet *packet)
 {
-	if (world->is_stormy && world_random(world, 8) == 0)
-		return world_random(world, world->fence_waits ? 9000 : FENCE_DELAY_MS);
-	return world_random(world, 30);
-}
+	const uint8_t *bhs = packet_bhs(packet);
 
-static void start_disk_command(struct session *session, const struct packet *packet)
-{
-	const uint8_t *bhs = packet->bytes + ISER_HEADER_BYTES;
-	struct world *world = session->wire->world;
-	uint32_t bytes =
-		bhs[BHS_FLAGS] & ISCSI_COMMAND_WRITE ? get_be32(bhs + BHS_EXPECTED_LENGTH) : 0;
-	uint32_t immediate = get_be24(bhs + BHS_DATA_LENGTH);
-
-	if (session->is_impostor)
-		world_violation(world, "identity: I/O went to a disk that is not ours");
-
-	struct task *task = start_task(session, packet, bytes, disk_delay_ms(world));
-
-	memcpy(task->data, bhs + ISCSI_BHS_BYTES, immediate);
-	if (bytes > immediate)
-		memcpy(task->data + immediate,
-		       wire_reach(session->wire, task->header.write, bytes - immediate),
-		       bytes - immediate);
-}
-
-static void describe(struct session *session, const struct packet *packet)
-{
-	const uint8_t *request = packet->bytes + ISER_HEADER_BYTES;
-	uint32_t expected = get_be32(request + BHS_EXPECTED_LENGTH);
-	uint8_t answer[64];
-	const struct world *world = session->wire->world;
-	struct scsi_sense sense = { .key = SENSE_ILLEGAL_REQUEST, .code = ASC_INVALID_OPCODE };
-	int length = description_answer(world, request[BHS_LUN + 1], session->is_impostor,
-					request + BHS_CDB, answer);
-
-	if (length < 0 && world->answer_other)
-		length = world->answer_other(request + BHS_CDB, answer, &sense);
-	if (length < 0) {
-		reply_with_sense(session, request, sense.key, sense.code);
-		return;
+	if (is_abort(bhs)) {
+		world_trace("session %u aborts a task", session->nexus.session_number);
+		tallies[TALLY_ABORTS]++;
+	} else {
+		reset_lun(session, bhs_lun(bhs));
 	}
-
-	uint32_t bytes = MIN((uint32_t)length, expected);
-	uint8_t *bhs = reply(session, request, NULL, 0);
-
-	if (bytes)
-		memcpy(wire_reach(session->wire, iser_header_decode(packet->bytes).read, bytes),
-		       answer, bytes);
-	bhs[BHS_FLAGS] |= bytes < expected ? ISCSI_RESIDUAL_UNDERFLOW : 0;
-	put_be32(bhs + BHS_RESIDUAL, expected - bytes);
-}
-
-static void receive_command(struct session *session, const struct packet *packet)
-{
-	static const uint16_t attentions[] = { ASC_POWER_ON_OR_RESET, ASC_CAPACITY_CHANGED,
-					       ASC_ACCESS_STATE_CHANGED };
-	const uint8_t *bhs = packet->bytes + ISER_HEADER_BYTES;
-	struct world *world = session->wire->world;
-	uint32_t cmd_sn = get_be32(bhs + BHS_CMD_SN);
-	uint8_t opcode = bhs[BHS_CDB];
-	uint32_t chance = world->is_stormy ? world_random(world, 128) : UINT32_MAX;
-
-	if (cmd_sn != session->exp_cmd_sn++ || (int32_t)(cmd_sn - session->max_cmd_sn) > 0)
-		world_violation(world, "credit: a command came from outside the window");
-	if (chance < ARRAY_LENGTH(attentions))
-		reply_with_sense(session, bhs, SENSE_UNIT_ATTENTION, attentions[chance]);
-	else if (chance == ARRAY_LENGTH(attentions))
-		reply(session, bhs, NULL, 0)[BHS_STATUS] = SCSI_BUSY;
-	else if (opcode != SCSI_READ_16 && opcode != SCSI_WRITE_16 &&
-		 !(world->is_thin && (opcode == SCSI_WRITE_SAME_16 || opcode == SCSI_UNMAP)))
-		describe(session, packet);
-	else if (world->is_instant)
-		reply(session, bhs, NULL, 0);
-	else
-		start_disk_command(session, packet);
+	task_start(session, packet, 0)->waits_for =
+		is_abort(bhs) ? abort_waits_for : reset_waits_for;
 }
 
 void target_receive(struct wire *wire, const struct packet *packet)
 {
-	const uint8_t *bhs = packet->bytes + ISER_HEADER_BYTES;
-	struct session *session = wire->session;
+	const uint8_t *bhs = packet_bhs(packet);
 
-	if (opcode_of(bhs) == ISCSI_OP_LOGIN_REQUEST) {
-		receive_login(wire, packet);
-	} else if (opcode_of(bhs) == ISCSI_OP_SCSI_COMMAND) {
-		receive_command(session, packet);
-	} else if (opcode_of(bhs) == ISCSI_OP_TMF_REQUEST) {
-		wire->world->resets++;
-		start_task(session, packet, 0, 0);
-	} else if (opcode_of(bhs) == ISCSI_OP_NOP_OUT) {
-		put_be32(reply(session, bhs, NULL, 0) + BHS_TTT, ISCSI_RESERVED_TAG);
-	} else {
-		reply(session, bhs, NULL, 0);
+	switch (bhs_opcode(bhs)) {
+	case ISCSI_OP_SCSI_COMMAND:
+		command_receive(wire->session, packet);
+		break;
+	case ISCSI_OP_LOGIN_REQUEST:
+		if (!wire->session)
+			start_session(wire, bhs);
+		task_start(wire->session, packet, 0)->waits_for = login_waits_for;
+		break;
+	case ISCSI_OP_TMF_REQUEST:
+		receive_management(wire->session, packet);
+		break;
+	case ISCSI_OP_NOP_OUT:
+		put_be32(session_reply(wire->session, bhs, NULL, 0)->bytes + ISER_HEADER_BYTES +
+				 BHS_TTT,
+			 ISCSI_RESERVED_TAG);
+		break;
+	default:
+		session_reply(wire->session, bhs, NULL, 0);
 	}
+}
+
+void target_note_closing(const struct wire *wire)
+{
+	const struct session *session = wire->session;
+
+	if (target.forbids_drops && session && session->commands && !session->has_answered_abort)
+		world_violation("starved: a shared connection was dropped with no abort answered");
 }
 
 void target_forget_wire(struct wire *wire)
@@ -361,8 +311,51 @@ void target_forget_wire(struct wire *wire)
 	release_session(wire->session);
 }
 
-void target_fini(struct world *world)
+static void drop_task(struct task *task)
 {
-	list_for_each(node, &world->tasks)
-		free_task(container_of(node, struct task, node));
+	task->session->commands -= !task->waits_for;
+	free_task(task);
+}
+
+void target_restart(bool forgets)
+{
+	world_trace("the target restarts%s", forgets ? " without its stored reservations" : "");
+	list_for_each(node, &target.sessions)
+		if (!session_at(node)->nexus.is_at_impostor)
+			end_session(session_at(node));
+	list_for_each(node, &target.tasks)
+		if (task_at(node)->session->is_ended)
+			drop_task(task_at(node));
+	reservations_restart(forgets);
+}
+
+void target_lose_writes(const struct process *process, unsigned int lun)
+{
+	list_for_each(node, &network.wires)
+		if (wire_at(node)->process == process && wire_at(node)->is_orphan)
+			wire_at(node)->is_cut = true;
+	list_for_each(node, &target.tasks) {
+		struct task *task = task_at(node);
+
+		if (task->session->process == process && !task->waits_for &&
+		    bhs_lun(task->bhs) == lun && !session_is_connected(task->session))
+			drop_task(task);
+	}
+}
+
+void target_set_health(unsigned int lun, enum disk_health health)
+{
+	disks[lun].health = health;
+	list_for_each(node, &target.tasks)
+		if (!timer_is_armed(&task_at(node)->timer))
+			timer_start(&world.scheduler, &task_at(node)->timer, world_random(10));
+}
+
+unsigned int target_commands_at(unsigned int lun)
+{
+	unsigned int count = 0;
+
+	list_for_each(node, &target.tasks)
+		count += !task_at(node)->waits_for && bhs_lun(task_at(node)->bhs) == lun;
+	return count;
 }

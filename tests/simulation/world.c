@@ -1,4 +1,4 @@
-/* The simulation's clock and chance, and the pool that lives by them. */
+/* The simulation's clock and chance. */
 #include "world.h"
 
 #include <inttypes.h>
@@ -6,94 +6,90 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/text.h"
+struct world world;
+uint64_t tallies[TALLY_KINDS];
 
-void world_init(struct world *world, uint64_t seed)
+void world_init(uint64_t seed)
 {
-	*world = (struct world){ .seed = seed, .window = WIRE_SLOTS, .fence_waits = true };
-	scheduler_init(&world->scheduler, NS_PER_SECOND, seed);
-	list_init(&world->wires);
-	list_init(&world->spare_packets);
-	list_init(&world->sessions);
-	list_init(&world->tasks);
-	network_init(world);
+	world = (struct world){ .seed = seed };
+	scheduler_init(&world.scheduler, NS_PER_SECOND, seed);
 }
 
-void world_fini(struct world *world)
+bool world_step(void)
 {
-	if (!list_is_empty(&world->wires))
-		world_violation(world, "a connection was left open");
-	target_fini(world);
-	for (struct list *node; (node = list_pop(&world->spare_packets));)
-		free(container_of(node, struct packet, node));
-}
+	uint64_t next_ns = scheduler_next_deadline_ns(&world.scheduler);
 
-bool world_step(struct world *world)
-{
-	uint64_t next_ns = scheduler_next_deadline_ns(&world->scheduler);
-
+	if (world.is_on_worker)
+		world_violation("blocking: a worker waits");
 	if (next_ns == SCHEDULER_NEVER)
 		return false;
-	scheduler_advance(&world->scheduler, MAX(next_ns, world->scheduler.now_ns));
-	scheduler_run_deferred(&world->scheduler);
+	world.is_on_worker = true;
+	scheduler_advance(&world.scheduler, MAX(next_ns, world_now_ns()));
+	scheduler_run_deferred(&world.scheduler);
+	world.is_on_worker = false;
 	return true;
 }
 
-struct pool *world_new_pool(struct world *world, struct pool_config config, unsigned int paths)
+void world_wait_step(uint64_t since_ns, const char *what)
 {
-	static const struct iscsi_settings settings = {
-		.initiator_name = "iqn.2026-01.com.example:host",
-		.target_name = "iqn.2026-01.com.example:model",
-	};
-	struct fault fault;
-	struct pool *pool;
+	struct process *caller = world.caller;
 
-	config.scheduler = &world->scheduler;
-	config.dialer = &world->dialer;
-	config.settings = &settings;
-	config.isid[0] = 0x80;
-	if (pool_new(&config, &pool, &fault))
-		world_violation(world, "%s", fault.text);
-	for (unsigned int path = 0; path < paths; path++) {
-		struct portal portal = { .port = (uint16_t)path,
-					 .group_tag = world->paths[path].group };
-
-		text_copy(portal.host, sizeof(portal.host), "model");
-		pool_add_path(pool, &portal, PATH_NAMED);
-	}
-	return pool;
+	if (world_ms_since(since_ns) > PATIENCE_MS || !world_step())
+		world_violation("stuck: waiting for %s", what);
+	if (world.interlude)
+		world.interlude();
+	world.caller = caller;
 }
 
-uint32_t world_random(struct world *world, uint32_t bound)
+static void do_nothing(struct timer *timer)
 {
-	return (uint32_t)(scheduler_random(&world->scheduler) % bound);
 }
 
-__attribute__((format(printf, 2, 0))) static void say(const struct world *world, const char *format,
-						      va_list list)
+void world_pause(uint64_t duration_ms)
 {
-	printf("seed %" PRIu64 " at %" PRIu64 " ms: ", world->seed,
-	       world->scheduler.now_ns / NS_PER_MS);
+	struct timer timer = { .expired = do_nothing };
+
+	timer_start(&world.scheduler, &timer, duration_ms);
+	world_wait_until(!timer_is_armed(&timer), "a pause to end");
+}
+
+uint32_t world_random(uint32_t bound)
+{
+	return (uint32_t)(scheduler_random(&world.scheduler) % bound);
+}
+
+void *world_allocate(size_t bytes)
+{
+	void *memory = calloc(1, bytes);
+
+	if (!memory)
+		world_violation("out of memory");
+	return memory;
+}
+
+__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list list)
+{
+	printf("seed %" PRIu64 " at %" PRIu64 " ms: ", world.seed, world_now_ns() / NS_PER_MS);
 	vprintf(format, list);
 	putchar('\n');
 }
 
-void world_trace(struct world *world, const char *format, ...)
+void world_trace(const char *format, ...)
 {
 	va_list list;
 
 	va_start(list, format);
-	if (world->is_tracing)
-		say(world, format, list);
+	if (world.is_tracing)
+		say(format, list);
 	va_end(list);
 }
 
-void world_violation(struct world *world, const char *format, ...)
+void world_violation(const char *format, ...)
 {
 	va_list list;
 
 	va_start(list, format);
-	say(world, format, list);
+	say(format, list);
 	va_end(list);
 	fflush(stdout);
 	_Exit(EXIT_FAILURE);

@@ -1,16 +1,16 @@
-/* Recording and printing what an examination finds. */
+/* Recording and printing the findings of a diagnosis. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "../output.h"
 #include "base/text.h"
-#include "examination.h"
+#include "diagnosis.h"
 
 #define VERDICT_COLUMNS 6
 #define LAYER_COLUMNS 16
 
-__attribute__((format(printf, 5, 0))) static void record(struct examination *examination,
+__attribute__((format(printf, 5, 0))) static void record(struct diagnosis *diagnosis,
 							 const char *verdict, const char *layer,
 							 char text[FAULT_TEXT_SIZE],
 							 const char *format, va_list list)
@@ -25,10 +25,10 @@ __attribute__((format(printf, 5, 0))) static void record(struct examination *exa
 		*fix = '\0';
 		fix += 2;
 	}
-	json_array_append_new(examination->findings,
+	json_array_append_new(diagnosis->findings,
 			      json_pack("{ss ss ss ss?}", "layer", layer, "verdict", verdict,
 					"finding", finding, "fix", fix));
-	if (!examination->prints)
+	if (!diagnosis->prints)
 		return;
 	print_state(verdict, VERDICT_COLUMNS);
 	printf("%-*s%s\n", LAYER_COLUMNS, layer, finding);
@@ -37,35 +37,35 @@ __attribute__((format(printf, 5, 0))) static void record(struct examination *exa
 	fflush(stdout);
 }
 
-void finding_ok(struct examination *examination, const char *layer, const char *format, ...)
+void finding_ok(struct diagnosis *diagnosis, const char *layer, const char *format, ...)
 {
 	char text[FAULT_TEXT_SIZE];
 	va_list list;
 
 	va_start(list, format);
-	record(examination, "ok", layer, text, format, list);
+	record(diagnosis, "ok", layer, text, format, list);
 	va_end(list);
 }
 
-void finding_note(struct examination *examination, const char *layer, const char *format, ...)
+void finding_note(struct diagnosis *diagnosis, const char *layer, const char *format, ...)
 {
 	char text[FAULT_TEXT_SIZE];
 	va_list list;
 
 	va_start(list, format);
-	record(examination, "note", layer, text, format, list);
+	record(diagnosis, "note", layer, text, format, list);
 	va_end(list);
 }
 
-int finding_fail(struct examination *examination, const char *layer, enum fault_kind kind,
+int finding_fail(struct diagnosis *diagnosis, const char *layer, enum fault_kind kind,
 		 const char *format, ...)
 {
 	char text[FAULT_TEXT_SIZE];
 	va_list list;
 
 	va_start(list, format);
-	record(examination, "fail", layer, text, format, list);
+	record(diagnosis, "fail", layer, text, format, list);
 	va_end(list);
-	examination->failed_layer = layer;
-	return fault_set(&examination->fault, kind, "%s", text);
+	diagnosis->failed_layer = layer;
+	return fault_set(&diagnosis->fault, kind, "%s", text);
 }

@@ -9,7 +9,7 @@
 #include "base/address.h"
 #include "base/sysfs.h"
 #include "base/text.h"
-#include "examination.h"
+#include "diagnosis.h"
 #include "verbs/verbs.h"
 
 #define PROBE_TIMEOUT_MS 2000
@@ -22,21 +22,6 @@ static const char *host_text(const struct sockaddr *address, char text[NI_MAXHOS
 			NI_NUMERICHOST))
 		text[0] = '\0';
 	return text;
-}
-
-/* InfiniBand's GIDs name no interface, and a port that is down may have none. */
-static void find_port_by_adapter(struct route *route)
-{
-	char line[SYSFS_LINE_SIZE];
-	glob_t devices;
-
-	if (sysfs_find(&devices, "/sys/class/net/%s/device/infiniband/*", route->interface))
-		text_format(
-			route->rdma_port, sizeof(route->rdma_port),
-			"/sys/class/infiniband/%s/ports/%ld", basename(devices.gl_pathv[0]),
-			1 + strtol(sysfs_read(line, "/sys/class/net/%s/dev_port", route->interface),
-				   NULL, 10));
-	globfree(&devices);
 }
 
 static int find_source(const struct target_options *target, struct route *route)
@@ -73,8 +58,9 @@ void route_find(const struct target_options *target, struct route *route)
 		return;
 	route->mtu = (unsigned int)strtoul(
 		sysfs_read(line, "/sys/class/net/%s/mtu", route->interface), NULL, 10);
+	/* A port that is down may have no GID. */
 	if (!verbs_find_port(route->interface, route->rdma_port))
-		find_port_by_adapter(route);
+		verbs_find_adapter_port(route->interface, route->rdma_port);
 }
 
 unsigned int route_probe_peer_mtu(const struct route *route)
@@ -97,34 +83,33 @@ unsigned int route_probe_peer_mtu(const struct route *route)
 	       (info.tcpi_options & TCPI_OPT_TIMESTAMPS ? TCP_TIMESTAMP_BYTES : 0);
 }
 
-int examine_route(struct examination *examination)
+int diagnose_route(struct diagnosis *diagnosis)
 {
-	const struct route *route = &examination->route;
+	const struct route *route = &diagnosis->route;
 	const char *interface = route->interface;
 	char peer[ADDRESS_TEXT_SIZE], source[NI_MAXHOST], line[SYSFS_LINE_SIZE],
-		device[NAME_MAX + 1];
-	bool is_iser = examination->options.disk.target.iscsi.transport == TRANSPORT_ISER;
+		device[VERBS_NAME_SIZE];
+	bool is_iser = diagnosis->options.volume.target.iscsi.transport == TRANSPORT_ISER;
 
 	if (route->fault.kind != FAULT_NONE)
-		return finding_fail(examination, "route", route->fault.kind, "%s",
-				    route->fault.text);
+		return finding_fail(diagnosis, "route", route->fault.kind, "%s", route->fault.text);
 	address_format(&route->peer, peer);
 	if (strcmp(sysfs_read(line, "/sys/class/net/%s/carrier", interface), "0") == 0)
-		return finding_fail(examination, "route", FAULT_UNREACHABLE,
+		return finding_fail(diagnosis, "route", FAULT_UNREACHABLE,
 				    "the route to %s leaves by %s, which has no link; check the "
 				    "cable and the switch port, with 'ip link show %s'",
 				    peer, interface, interface);
-	if (examination->needs_verbs && !route->rdma_port[0])
-		return finding_fail(examination, "route", FAULT_HOST,
+	if (diagnosis->needs_verbs && !route->rdma_port[0])
+		return finding_fail(diagnosis, "route", FAULT_HOST,
 				    "the route to %s leaves by %s, which has no RDMA device; use "
 				    "the target's address on an RDMA network, or run 'rdma link "
 				    "add rxe_%s type rxe netdev %s'",
 				    peer, interface, interface, interface);
-	const char *carrier = examination->needs_verbs ? rdma_port_device(route->rdma_port, device)
-			      : is_iser		       ? "the built-in iWARP"
-						       : "TCP";
+	const char *carrier = diagnosis->needs_verbs ? verbs_port_device(route->rdma_port, device)
+			      : is_iser		     ? "the built-in iWARP"
+						     : "TCP";
 
-	finding_ok(examination, "route", "to %s from %s on %s (MTU %u), by %s", peer,
+	finding_ok(diagnosis, "route", "to %s from %s on %s (MTU %u), by %s", peer,
 		   host_text((const struct sockaddr *)&route->source, source), interface,
 		   route->mtu, carrier);
 	return 0;

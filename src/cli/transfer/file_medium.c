@@ -44,7 +44,7 @@ static bool may_try_again(const struct file_medium *file, short event)
 	return true;
 }
 
-static int read_fully(struct file_medium *file, struct volume_request *request)
+static int read_fully(struct file_medium *file, struct io_request *request)
 {
 	uint8_t *data = request->buffer;
 	size_t done = 0;
@@ -111,7 +111,7 @@ static int write_all_but_zeros(struct file_medium *file, const uint8_t *data, si
 	return write_fully(file, data + run, length - run, offset + run);
 }
 
-static int write_data(struct file_medium *file, const struct volume_request *request)
+static int write_data(struct file_medium *file, const struct io_request *request)
 {
 	uint64_t end = request->offset + request->length;
 	int error = (file->is_blank ? write_all_but_zeros : write_fully)(
@@ -142,7 +142,7 @@ static int write_zeros(struct file_medium *file, uint64_t offset, uint64_t lengt
 	return error;
 }
 
-static int map_extent(struct file_medium *file, struct volume_request *request)
+static int map_extent(struct file_medium *file, struct io_request *request)
 {
 	off_t offset = (off_t)request->offset;
 	off_t next = lseek(file->fd, offset, SEEK_DATA);
@@ -155,7 +155,7 @@ static int map_extent(struct file_medium *file, struct volume_request *request)
 		next = lseek(file->fd, offset, SEEK_HOLE);
 	if (next <= offset)
 		return -ENXIO;
-	request->extents[0] = (struct volume_extent){ (uint64_t)(next - offset), is_hole };
+	request->extents[0] = (struct io_extent){ (uint64_t)(next - offset), is_hole };
 	request->extent_count = 1;
 	return 0;
 }
@@ -173,24 +173,24 @@ static int flush(struct file_medium *file)
 
 static void file_start(struct medium *medium, struct medium_io *io)
 {
-	struct volume_request *request = &io->request;
+	struct io_request *request = &io->request;
 	struct file_medium *file = file_of(medium);
 
 	switch (request->op) {
-	case VOLUME_READ:
+	case IO_READ:
 		request->error = read_fully(file, request);
 		break;
-	case VOLUME_WRITE:
+	case IO_WRITE:
 		request->error = write_data(file, request);
 		break;
-	case VOLUME_TRIM:
-	case VOLUME_ZERO:
+	case IO_TRIM:
+	case IO_ZERO:
 		request->error = write_zeros(file, request->offset, request->length);
 		break;
-	case VOLUME_MAP:
+	case IO_MAP:
 		request->error = map_extent(file, request);
 		break;
-	case VOLUME_FLUSH:
+	case IO_FLUSH:
 		request->error = flush(file);
 		break;
 	}
@@ -204,31 +204,35 @@ static void file_get_buffers(struct medium *medium, unsigned int count, size_t b
 }
 
 /* iser-target and QEMU lock the images that they serve, each in its own way. */
-static bool is_locked_by_another(int fd)
+int file_medium_lock(int fd, const char *name, struct fault *fault)
 {
 	struct flock lock = { .l_type = F_WRLCK };
 
-	return (fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) ||
-	       (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK);
+	if ((fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK) ||
+	    (flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK))
+		return fault_set(
+			fault, FAULT_IN_USE,
+			"%s is locked by another program, such as another copy or a target that "
+			"serves it; stop that, or choose another file",
+			name);
+	return 0;
 }
 
-static int file_begin(struct medium *medium, uint64_t length, struct fault *fault)
+static int file_begin(struct medium *medium, uint64_t length, uint64_t kept, struct fault *fault)
 {
 	struct file_medium *file = file_of(medium);
 	off_t size;
+	int error;
 
 	if (!file->is_regular || file->is_standard)
 		return 0;
-	if (is_locked_by_another(file->fd))
-		return fault_set(
-			fault, FAULT_IN_USE,
-			"%s is locked by another program, such as a target that serves it; "
-			"stop that, or choose another file",
-			file->name);
+	error = file_medium_lock(file->fd, file->name, fault);
+	if (error)
+		return error;
 	size = lseek(file->fd, 0, SEEK_END);
 	/* ext4 writes a file out when it is closed if it was ever truncated, even from nothing. */
-	if (size == 0 || ftruncate(file->fd, 0) == 0) {
-		file->is_blank = true;
+	if ((uint64_t)size == kept || ftruncate(file->fd, (off_t)kept) == 0) {
+		file->is_blank = kept < length;
 		return 0;
 	}
 	/* Our own FUSE file keeps its size, as a device does. */
@@ -310,14 +314,19 @@ static int describe(struct file_medium *file, bool writing, struct fault *fault)
 	return 0;
 }
 
-static int open_file(const char *path, int flags, struct medium **medium, struct fault *fault)
+/* @fd is negative, with errno set, if it could not be opened. */
+static int wrap(int fd, const char *name, bool is_standard, bool writing, struct medium **medium,
+		struct fault *fault)
 {
+	int open_error = errno;
 	struct file_medium *file = calloc(1, sizeof(*file));
-	bool writing = (flags & O_ACCMODE) != O_RDONLY;
 	int error;
 
-	if (!file)
+	if (!file) {
+		if (fd >= 0 && !is_standard)
+			close(fd);
 		return fault_out_of_memory(fault);
+	}
 	file->medium = (struct medium){
 		.ops = &file_ops,
 		.name = file->name,
@@ -326,14 +335,10 @@ static int open_file(const char *path, int flags, struct medium **medium, struct
 		.max_request_bytes = UINT32_MAX,
 		.max_buffer_bytes = SIZE_MAX,
 	};
-	file->is_standard = strcmp(path, "-") == 0;
-	if (file->is_standard) {
-		url_show(writing ? "standard output" : "standard input", file->name);
-		file->fd = writing ? STDOUT_FILENO : STDIN_FILENO;
-	} else {
-		url_show(path, file->name);
-		file->fd = open(path, flags | O_CLOEXEC | O_NOCTTY, 0600);
-	}
+	file->fd = fd;
+	file->is_standard = is_standard;
+	url_show(name, file->name);
+	errno = open_error;
 	error = describe(file, writing, fault);
 	if (error)
 		file_free(&file->medium);
@@ -342,12 +347,38 @@ static int open_file(const char *path, int flags, struct medium **medium, struct
 	return error;
 }
 
+static int open_file(const char *path, int flags, struct medium **medium, struct fault *fault)
+{
+	bool writing = (flags & O_ACCMODE) != O_RDONLY;
+
+	if (strcmp(path, "-") != 0)
+		return wrap(open(path, flags | O_CLOEXEC | O_NOCTTY, 0600), path, false, writing,
+			    medium, fault);
+	return wrap(writing ? STDOUT_FILENO : STDIN_FILENO,
+		    writing ? "standard output" : "standard input", true, writing, medium, fault);
+}
+
+int file_medium_descriptor(struct medium *medium)
+{
+	return file_of(medium)->fd;
+}
+
+int file_medium_share_destination(int fd, const char *name, bool will_flush, struct medium **medium,
+				  struct fault *fault)
+{
+	int error = wrap(fcntl(fd, F_DUPFD_CLOEXEC, 0), name, false, true, medium, fault);
+
+	if (!error)
+		file_of(*medium)->will_flush = will_flush;
+	return error;
+}
+
 int file_medium_open_source(const char *path, struct medium **medium, struct fault *fault)
 {
 	return open_file(path, O_RDONLY, medium, fault);
 }
 
-int file_medium_open_destination(const char *path, bool will_verify, bool will_flush,
+int file_medium_open_destination(const char *path, bool will_read, bool will_flush,
 				 struct medium **medium, struct fault *fault)
 {
 	struct stat status;
@@ -357,11 +388,11 @@ int file_medium_open_destination(const char *path, bool will_verify, bool will_f
 	int error;
 
 	/* A mistyped device would otherwise become a file that fills the memory behind /dev. */
-	if (!exists && strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0)
+	if (!exists && is_device_path(path))
 		return fault_set(fault, FAULT_USAGE, "there is no device %s", path);
 	/* O_EXCL fails on a block device that is mounted or stacked on. */
 	error = open_file(path,
-			  (will_verify && can_reread ? O_RDWR : O_WRONLY) |
+			  (will_read && can_reread ? O_RDWR : O_WRONLY) |
 				  (is_device ? O_EXCL : O_CREAT),
 			  medium, fault);
 	if (error)

@@ -4,7 +4,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "engine/engine.h"
+#include "base/bytes.h"
+#include "volume/volume.h"
 
 #define MEDIUM_SLOTS_MAX 32
 #define MEDIUM_UNBOUNDED UINT64_MAX
@@ -16,7 +17,7 @@ struct medium;
  * the read that meets the end has its @length cut short.
  */
 struct medium_io {
-	struct volume_request request;
+	struct io_request request;
 	struct medium *medium;
 	struct loop_message message;
 	atomic_bool busy;
@@ -27,9 +28,9 @@ struct medium_ops {
 	void (*start)(struct medium *medium, struct medium_io *io);
 	/* Sets @buffers and @slot_count, of up to @count buffers. */
 	void (*get_buffers)(struct medium *medium, unsigned int count, size_t bytes);
-	/* Optional. The first write is next, and @length bytes are to come. */
-	int (*begin)(struct medium *medium, uint64_t length, struct fault *fault);
-	/* Optional. Nothing will be written from @offset on. Returns 0 or the system's errno. */
+	/* Optional. The first write is next. Of the @length bytes, the first @kept must stay. */
+	int (*begin)(struct medium *medium, uint64_t length, uint64_t kept, struct fault *fault);
+	/* Optional. What is written so far ends at @offset. Returns 0 or the system's errno. */
 	int (*end)(struct medium *medium, uint64_t offset);
 	/* Optional. Makes all that is busy end soon. */
 	void (*abandon)(struct medium *medium);
@@ -58,14 +59,20 @@ struct medium {
 	uint8_t *buffers[MEDIUM_SLOTS_MAX];
 };
 
-/* @disk and @name outlive the medium. */
-int lun_medium_new(struct disk *disk, const char *name, struct medium **medium,
+/* @volume and @name outlive the medium. */
+int lun_medium_new(struct volume *volume, const char *name, struct medium **medium,
 		   struct fault *fault);
 
 /* "-" is standard input or output. What an existing destination holds is kept until begin(). */
 int file_medium_open_source(const char *path, struct medium **medium, struct fault *fault);
-int file_medium_open_destination(const char *path, bool will_verify, bool will_flush,
+int file_medium_open_destination(const char *path, bool will_read, bool will_flush,
 				 struct medium **medium, struct fault *fault);
+/* A destination that is open already. @fd stays the caller's. */
+int file_medium_share_destination(int fd, const char *name, bool will_flush, struct medium **medium,
+				  struct fault *fault);
+int file_medium_descriptor(struct medium *medium);
+/* Locks a regular file until it is closed. FAULT_IN_USE if another program has a lock on it. */
+int file_medium_lock(int fd, const char *name, struct fault *fault);
 
 static inline void medium_free(struct medium *medium)
 {
@@ -73,7 +80,7 @@ static inline void medium_free(struct medium *medium)
 		medium->ops->free(medium);
 }
 
-static inline bool is_all_zeros(const uint8_t *data, size_t length)
+static inline bool is_device_path(const char *path)
 {
-	return length == 0 || (data[0] == 0 && memcmp(data, data + 1, length - 1) == 0);
+	return strncmp(path, "/dev/", 5) == 0 && strncmp(path, "/dev/shm/", 9) != 0;
 }

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "base/process.h"
+#include "difference.h"
 #include "progress.h"
 #include "wakeup.h"
 
@@ -17,6 +19,11 @@
 #define STOP_GRACE_NS (2 * NS_PER_SECOND)
 /* Time lost to a stall is not made up for with a burst. */
 #define BURST_NS (50 * NS_PER_MS)
+/* Checkpoints are this far apart, or further if they would take over a twentieth of the time. */
+#define CHECKPOINT_INTERVAL_NS NS_PER_SECOND
+#define CHECKPOINT_INTERVAL_MAX_NS (60 * NS_PER_SECOND)
+#define CHECKPOINT_COST_RATIO 20
+#define DELTA_BLOCK_BYTES 4096U
 
 enum side { SOURCE, DESTINATION, SIDES };
 
@@ -24,18 +31,26 @@ struct piece {
 	uint64_t position;
 	uint64_t length;
 	uint8_t *data[SIDES]; /* NULL for a hole */
+	uint64_t unexamined;  /* bytes at its end that a delta has yet to look at */
 	struct medium_io io[SIDES];
 };
 
 /* What is known of one side's holes, from the next piece on. */
 struct hole_map {
 	struct medium_io io;
-	struct volume_extent extents[MAP_EXTENTS];
+	struct io_extent extents[MAP_EXTENTS];
 	bool asked;
 	uint32_t next;
 	uint32_t count;
 	uint64_t end; /* of the current extent */
 	bool is_hole;
+};
+
+struct checkpoint {
+	bool is_flushing;
+	uint64_t bytes; /* that were done when the flush began */
+	uint64_t began_ns;
+	uint64_t due_ns;
 };
 
 struct pipeline {
@@ -51,11 +66,22 @@ struct pipeline {
 	uint64_t paced_ns; /* no piece starts before this */
 	struct progress progress;
 	struct medium_io flush;
+	struct checkpoint checkpoint;
 	int error;
 	struct fault *fault;
 };
 
 static uint8_t zeros[64 * KIB];
+
+static bool writes(const struct pass *pass)
+{
+	return pass->kind == PASS_COPY || pass->kind == PASS_DELTA;
+}
+
+static bool reads_both(const struct pass *pass)
+{
+	return pass->kind == PASS_COMPARE || pass->kind == PASS_DELTA;
+}
 
 static struct piece *piece_at(struct pipeline *line, uint64_t count)
 {
@@ -67,7 +93,7 @@ static bool piece_is_busy(const struct piece *piece)
 	return piece->io[SOURCE].busy || piece->io[DESTINATION].busy;
 }
 
-static void start_io(struct medium *medium, struct medium_io *io, struct volume_request request)
+static void start_io(struct medium *medium, struct medium_io *io, struct io_request request)
 {
 	io->medium = medium;
 	io->request = request;
@@ -77,13 +103,13 @@ static void start_io(struct medium *medium, struct medium_io *io, struct volume_
 static void notice_signal(struct pipeline *line)
 {
 	if (!line->error && wakeup_signal())
-		line->error = fault_set(line->fault, FAULT_IO, "stopped by SIG%s",
-					sigabbrev_np(wakeup_signal()));
+		line->error = fault_set(line->fault, FAULT_IO, "stopped by %s",
+					process_signal_name(wakeup_signal()));
 }
 
 static bool has_failed(struct pipeline *line, const struct medium_io *io)
 {
-	const char *action = io->request.op == VOLUME_READ ? "read" : "write";
+	const char *action = io->request.op == IO_READ ? "read" : "write";
 
 	if (!io->request.error)
 		return false;
@@ -120,11 +146,11 @@ static bool advance_map(struct pipeline *line, enum side side)
 		} else {
 			map->asked = true;
 			start_io(medium, &map->io,
-				 (struct volume_request){ .op = VOLUME_MAP,
-							  .offset = medium->start + map->end,
-							  .length = line->end - map->end,
-							  .extents = map->extents,
-							  .extent_capacity = MAP_EXTENTS });
+				 (struct io_request){ .op = IO_MAP,
+						      .offset = medium->start + map->end,
+						      .length = line->end - map->end,
+						      .extents = map->extents,
+						      .extent_capacity = MAP_EXTENTS });
 		}
 	}
 	return true;
@@ -141,8 +167,8 @@ static void start_read(struct pipeline *line, struct piece *piece, enum side sid
 
 	piece->data[side] = buffer + skew;
 	start_io(medium, &piece->io[side],
-		 (struct volume_request){
-			 .op = VOLUME_READ,
+		 (struct io_request){
+			 .op = IO_READ,
 			 .offset = offset - skew,
 			 .length = roundup(skew + piece->length, medium->block_size),
 			 .buffer = buffer,
@@ -164,7 +190,7 @@ static uint64_t next_length(const struct pipeline *line, bool has_data)
 	uint64_t length = unit - (lun->start + line->position) % unit;
 
 	length = MIN(length, line->maps[SOURCE].end - line->position);
-	if (pass->kind == PASS_COMPARE)
+	if (reads_both(pass))
 		length = MIN(length, line->maps[DESTINATION].end - line->position);
 	return length;
 }
@@ -179,7 +205,7 @@ static void pace(struct pipeline *line, uint64_t bytes)
 static bool start_piece(struct pipeline *line)
 {
 	const struct pass *pass = line->pass;
-	bool compares = pass->kind == PASS_COMPARE;
+	bool compares = reads_both(pass);
 	struct piece *piece = piece_at(line, line->started);
 	bool reads[SIDES];
 
@@ -209,50 +235,96 @@ static bool start_piece(struct pipeline *line)
 }
 
 /* Not a 64-bit CRC: ISA-L 2.30 runs those with PCLMULQDQ even on a CPU that lacks it. */
-static void add_to_checksum(struct pass *pass, const struct piece *piece)
+static uint32_t add_to_checksum(uint32_t checksum, const uint8_t *data, uint64_t length)
 {
-	if (piece->data[SOURCE]) {
-		pass->checksum =
-			crc32_gzip_refl(pass->checksum, piece->data[SOURCE], piece->length);
-		return;
-	}
-	for (uint64_t done = 0; done < piece->length; done += sizeof(zeros))
-		pass->checksum = crc32_gzip_refl(pass->checksum, zeros,
-						 MIN(piece->length - done, sizeof(zeros)));
+	if (data)
+		return crc32_gzip_refl(checksum, data, length);
+	for (uint64_t done = 0; done < length; done += sizeof(zeros))
+		checksum = crc32_gzip_refl(checksum, zeros, MIN(length - done, sizeof(zeros)));
+	return checksum;
 }
 
-static void start_write(struct pipeline *line, struct piece *piece)
+static void take_sample(const struct pass *pass, const struct piece *piece)
+{
+	struct samples *samples = pass->samples;
+	uint32_t length = (uint32_t)MIN(piece->length, SAMPLE_BYTES_MAX);
+
+	if (samples->count == SAMPLES_MAX ||
+	    (samples->count && piece->position - samples->at[samples->count - 1].position <
+				       pass->length / SAMPLES_MAX))
+		return;
+	samples->at[samples->count++] =
+		(struct sample){ piece->position, length,
+				 add_to_checksum(0, piece->data[SOURCE], length) };
+}
+
+static void start_write(struct pipeline *line, struct piece *piece, uint64_t at, uint64_t length)
 {
 	struct medium *destination = line->sides[DESTINATION];
-	struct volume_request request = {
-		.op = VOLUME_WRITE,
-		.offset = destination->start + piece->position,
-		.length = piece->length,
-		.buffer = piece->data[SOURCE],
+	uint8_t *own_buffer = destination->buffers[piece - line->pieces];
+	uint8_t *data = piece->data[SOURCE] ? piece->data[SOURCE] + at : NULL;
+	struct io_request request = {
+		.op = IO_WRITE,
+		.offset = destination->start + piece->position + at,
+		.length = length,
+		.buffer = data,
 	};
 
-	if (!request.buffer ||
-	    (destination->can_zero_fast && is_all_zeros(request.buffer, request.length))) {
-		request.op = VOLUME_ZERO;
-	} else if (destination->is_lun && line->sides[SOURCE]->is_lun) {
-		/* One target is never given a way into another's memory. */
-		request.buffer = destination->buffers[piece - line->pieces];
-		memcpy(request.buffer, piece->data[SOURCE], piece->length);
+	if (!data || (destination->can_zero_fast && is_all_zeros(data, length))) {
+		request.op = IO_ZERO;
+	} else if (destination->is_lun && data != own_buffer) {
+		/*
+		 * One target is never given a way into another's memory. For a delta, this covers
+		 * only old data that has been examined.
+		 */
+		request.buffer = memcpy(own_buffer, data, length);
 	}
+	line->pass->written_bytes += length;
 	start_io(destination, &piece->io[DESTINATION], request);
+}
+
+static void write_next_difference(struct pipeline *line, struct piece *piece)
+{
+	const struct medium *destination = line->sides[DESTINATION];
+	struct difference found =
+		difference_next(&(struct compared){ .wanted = piece->data[SOURCE],
+						    .present = piece->data[DESTINATION],
+						    .length = piece->length,
+						    .offset = destination->start + piece->position,
+						    .block_bytes = MAX(destination->block_size,
+								       DELTA_BLOCK_BYTES) },
+				piece->length - piece->unexamined);
+
+	piece->unexamined = piece->length - found.at - found.length;
+	if (found.length)
+		start_write(line, piece, found.at, found.length);
+}
+
+/* A piece has one write at a time, so all pieces go on side by side. */
+static bool write_differences(struct pipeline *line)
+{
+	bool has_moved = false;
+
+	for (uint64_t i = line->retired; i < line->delivered; i++) {
+		struct piece *piece = piece_at(line, i);
+
+		if (piece->unexamined && !piece_is_busy(piece) &&
+		    !piece->io[DESTINATION].request.error) {
+			write_next_difference(line, piece);
+			has_moved = true;
+		}
+	}
+	return has_moved;
 }
 
 static void compare(struct pipeline *line, const struct piece *piece)
 {
-	const uint8_t *one = piece->data[SOURCE] ? piece->data[SOURCE] : piece->data[DESTINATION];
-	const uint8_t *other = piece->data[SOURCE] ? piece->data[DESTINATION] : NULL;
-	uint64_t at = 0;
+	uint64_t at =
+		difference_first_byte(piece->data[SOURCE], piece->data[DESTINATION], piece->length);
 
-	if (!one ||
-	    (other ? memcmp(one, other, piece->length) == 0 : is_all_zeros(one, piece->length)))
+	if (at == piece->length)
 		return;
-	while (at < piece->length && one[at] == (other ? other[at] : 0))
-		at++;
+	line->pass->differs = true;
 	line->pass->done_bytes = piece->position + at;
 	line->error = fault_set(line->fault, FAULT_IO,
 				"%s and %s differ; check that nothing else writes to either",
@@ -281,9 +353,14 @@ static bool deliver_piece(struct pipeline *line)
 	    !was_read_whole(line, piece, SOURCE) || !was_read_whole(line, piece, DESTINATION))
 		return false;
 	if (line->pass->wants_checksum)
-		add_to_checksum(line->pass, piece);
+		line->pass->checksum =
+			add_to_checksum(line->pass->checksum, piece->data[SOURCE], piece->length);
+	if (line->pass->samples)
+		take_sample(line->pass, piece);
 	if (line->pass->kind == PASS_COPY)
-		start_write(line, piece);
+		start_write(line, piece, 0, piece->length);
+	else if (line->pass->kind == PASS_DELTA)
+		piece->unexamined = piece->length;
 	else if (line->pass->kind == PASS_COMPARE)
 		compare(line, piece);
 	line->delivered += !line->error;
@@ -295,7 +372,7 @@ static bool retire_piece(struct pipeline *line)
 	struct piece *piece = piece_at(line, line->retired);
 
 	if (line->retired == line->delivered || piece_is_busy(piece) ||
-	    has_failed(line, &piece->io[DESTINATION]))
+	    has_failed(line, &piece->io[DESTINATION]) || piece->unexamined)
 		return false;
 	line->pass->done_bytes = piece->position + piece->length;
 	line->pass->hole_bytes += piece->data[SOURCE] ? 0 : piece->length;
@@ -303,13 +380,64 @@ static bool retire_piece(struct pipeline *line)
 	return true;
 }
 
+static void start_flush(struct pipeline *line)
+{
+	struct medium *destination = line->sides[DESTINATION];
+	uint64_t end = destination->start + line->pass->done_bytes;
+
+	line->flush.medium = destination;
+	line->flush.request.op = IO_FLUSH;
+	line->flush.request.error =
+		destination->ops->end ? destination->ops->end(destination, end) : 0;
+	if (!line->flush.request.error)
+		start_io(destination, &line->flush, (struct io_request){ .op = IO_FLUSH });
+}
+
+static void start_checkpoint(struct pipeline *line)
+{
+	struct checkpoint *checkpoint = &line->checkpoint;
+
+	if (!line->pass->flushed || checkpoint->is_flushing || line->now_ns < checkpoint->due_ns ||
+	    line->pass->done_bytes == checkpoint->bytes)
+		return;
+	/* A file is cut off where the retired pieces end. */
+	if (line->sides[DESTINATION]->ops->end && line->retired < line->delivered)
+		return;
+	checkpoint->is_flushing = true;
+	checkpoint->bytes = line->pass->done_bytes;
+	checkpoint->began_ns = line->now_ns;
+	start_flush(line);
+}
+
+static void finish_checkpoint(struct pipeline *line)
+{
+	struct checkpoint *checkpoint = &line->checkpoint;
+	uint64_t now_ns, pause_ns;
+
+	if (!checkpoint->is_flushing || line->flush.busy)
+		return;
+	checkpoint->is_flushing = false;
+	/* A loss is reported once, so no later flush can vouch for what this one could not. */
+	line->pass->unflushed = has_failed(line, &line->flush);
+	if (line->pass->unflushed)
+		return;
+	line->pass->flushed(line->pass->context, checkpoint->bytes);
+	now_ns = monotonic_ns();
+	pause_ns = MAX((now_ns - checkpoint->began_ns) * CHECKPOINT_COST_RATIO,
+		       CHECKPOINT_INTERVAL_NS);
+	checkpoint->due_ns = now_ns + MIN(pause_ns, CHECKPOINT_INTERVAL_MAX_NS);
+}
+
 static void run_pieces(struct pipeline *line)
 {
 	while (!line->error && (line->position < line->end || line->retired < line->started)) {
 		line->now_ns = monotonic_ns();
 		progress_update(&line->progress, line->pass->done_bytes, line->now_ns);
+		start_checkpoint(line);
+		finish_checkpoint(line);
 		/* Feed whichever side is a LUN before blocking on the side that is a file. */
-		if (!retire_piece(line) && !line->error &&
+		if (!line->error && !retire_piece(line) && !line->error &&
+		    !write_differences(line) &&
 		    !(line->pass->source->is_lun && start_piece(line)) && !deliver_piece(line) &&
 		    !line->error && !start_piece(line)) {
 			uint64_t deadline_ns = line->now_ns + WAKE_INTERVAL_NS;
@@ -349,38 +477,55 @@ static void wait_until_idle(struct pipeline *line)
 
 static void finish_destination(struct pipeline *line)
 {
-	struct medium *destination = line->sides[DESTINATION];
-	uint64_t end = destination->start + line->pass->done_bytes;
-
-	line->flush.medium = destination;
-	line->flush.request.op = VOLUME_FLUSH;
-	if (destination->ops->end)
-		line->flush.request.error = destination->ops->end(destination, end);
-	if (!line->flush.request.error)
-		start_io(destination, &line->flush, (struct volume_request){ .op = VOLUME_FLUSH });
+	finish_checkpoint(line);
+	while (retire_piece(line))
+		continue;
+	start_flush(line);
 	wait_until_idle(line);
-	line->pass->unflushed = has_failed(line, &line->flush);
+	line->pass->unflushed |= has_failed(line, &line->flush);
+}
+
+void pass_count_holes(struct pass *pass)
+{
+	struct pipeline line = { .pass = pass, .sides = { pass->source }, .end = pass->length };
+	const struct hole_map *map = &line.maps[SOURCE];
+	struct fault stopped;
+
+	line.fault = &stopped;
+	while (line.position < line.end && !line.error) {
+		if (!advance_map(&line, SOURCE)) {
+			wakeup_wait(monotonic_ns() + WAKE_INTERVAL_NS);
+			notice_signal(&line);
+			continue;
+		}
+		pass->hole_bytes += map->is_hole ? map->end - line.position : 0;
+		line.position = map->end;
+	}
+	wait_until_idle(&line);
 }
 
 int pass_run(struct pass *pass, struct fault *fault)
 {
+	uint64_t now_ns = monotonic_ns();
 	struct pipeline line = {
 		.pass = pass,
 		.sides = { pass->source, pass->destination },
+		.maps = { { .end = pass->done_bytes }, { .end = pass->done_bytes } },
+		.position = pass->done_bytes,
 		.end = pass->length,
-		.paced_ns = monotonic_ns(),
+		.paced_ns = now_ns,
+		.checkpoint = { .bytes = pass->done_bytes,
+				.due_ns = now_ns + CHECKPOINT_INTERVAL_NS },
 		.fault = fault,
 	};
 
-	progress_start(&line.progress, pass->kind == PASS_COPY ? "copying" : "verifying",
-		       pass->until_end ? 0 : pass->length, pass->show_progress, monotonic_ns());
+	progress_start(&line.progress, pass->verb, pass->until_end ? 0 : pass->length,
+		       pass->show_progress, now_ns);
+	line.progress.sampled_done = pass->done_bytes;
 	run_pieces(&line);
 	wait_until_idle(&line);
-	if (pass->kind == PASS_COPY) {
-		while (retire_piece(&line))
-			continue;
+	if (writes(pass))
 		finish_destination(&line);
-	}
 	progress_end(&line.progress);
 	return line.error;
 }

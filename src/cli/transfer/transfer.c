@@ -1,6 +1,8 @@
 /* Sizes a transfer's buffers, runs its passes, and says where one stopped. */
 #include "transfer.h"
 
+#include "../output.h"
+
 #include <inttypes.h>
 
 #include "base/bytes.h"
@@ -42,19 +44,58 @@ static uint64_t offset_reached(const struct pass *pass)
 	return (pass->source->is_lun ? pass->source : pass->destination)->start + pass->done_bytes;
 }
 
-static int refuse_more_input(const struct pass *pass, struct fault *fault)
+/* Returns 1 if the stream has another byte, which is then lost. */
+static int has_more_input(struct medium *source, struct fault *fault)
 {
 	uint8_t byte;
-	struct medium_io io = { .request = { .op = VOLUME_READ, .length = 1, .buffer = &byte } };
+	struct medium_io io = { .request = { .op = IO_READ, .length = 1, .buffer = &byte } };
 
-	pass->source->ops->start(pass->source, &io);
+	source->ops->start(source, &io);
 	if (io.request.error)
-		return fault_set(fault, FAULT_IO, "cannot read %s: %s", pass->source->name,
+		return fault_set(fault, FAULT_IO, "cannot read %s: %s", source->name,
 				 strerror(-io.request.error));
-	if (io.request.length == 0)
-		return 0;
+	return io.request.length > 0;
+}
+
+static int refuse_more_input(const struct pass *pass, struct fault *fault)
+{
+	int result = has_more_input(pass->source, fault);
+
+	if (result <= 0)
+		return result;
 	return fault_set(fault, FAULT_IO, "%s holds more than fits in %s; use a larger LUN",
 			 pass->source->name, pass->destination->name);
+}
+
+static struct pass pass_over(const struct transfer *transfer, enum pass_kind kind, const char *verb)
+{
+	return (struct pass){
+		.kind = kind,
+		.source = transfer->source,
+		.destination = transfer->destination,
+		.length = transfer->length,
+		.until_end = transfer->until_end,
+		.bytes_per_second = transfer->bytes_per_second,
+		.show_progress = transfer->show_progress,
+		.verb = verb,
+	};
+}
+
+static bool has_reconnected(struct medium *medium)
+{
+	return medium->ops->has_reconnected && medium->ops->has_reconnected(medium);
+}
+
+static void note_flush(void *context, uint64_t bytes)
+{
+	struct transfer *transfer = context;
+
+	/* A target that has restarted flushes without complaint, whatever it has lost. */
+	if (has_reconnected(transfer->destination))
+		return;
+	transfer->stable_bytes = bytes;
+	if (transfer->checkpoint)
+		transfer->checkpoint(transfer->context);
 }
 
 static int copy(struct pass *pass, struct fault *fault)
@@ -68,12 +109,14 @@ static int copy(struct pass *pass, struct fault *fault)
 				  pass->source->name);
 	if (!error)
 		return 0;
+	add_error_field("offset", json_integer((json_int_t)offset_reached(pass)));
+	add_error_field("flushed", json_boolean(!pass->unflushed));
 	return fault_prefix(fault, "incomplete at offset %" PRIu64 "%s", offset_reached(pass),
 			    pass->unflushed ? ", and not flushed" : "");
 }
 
 /* A pipe cannot be read again, so the LUN is checked against a checksum of what went through. */
-static int verify(const struct pass *copied, struct fault *fault)
+static int verify(struct transfer *transfer, const struct pass *copied, struct fault *fault)
 {
 	struct pass pass = *copied;
 	int error;
@@ -85,7 +128,12 @@ static int verify(const struct pass *copied, struct fault *fault)
 	pass.until_end = false;
 	pass.done_bytes = 0;
 	pass.checksum = 0;
+	pass.verb = "verifying";
+	pass.samples = NULL;
+	pass.flushed = NULL;
 	error = pass_run(&pass, fault);
+	if (pass.differs)
+		transfer->stable_bytes = MIN(transfer->stable_bytes, pass.done_bytes);
 	if (error)
 		return fault_prefix(fault, "verification failed at offset %" PRIu64,
 				    offset_reached(&pass));
@@ -100,33 +148,81 @@ static int verify(const struct pass *copied, struct fault *fault)
 int transfer_run(struct transfer *transfer, struct fault *fault)
 {
 	struct medium *destination = transfer->destination;
-	struct pass pass = {
-		.kind = PASS_COPY,
-		.source = transfer->source,
-		.destination = destination,
-		.length = transfer->length,
-		.until_end = transfer->until_end,
-		.bytes_per_second = transfer->bytes_per_second,
-		.wants_checksum = (transfer->verify || destination->is_lun) &&
-				  !(transfer->source->can_reread && destination->can_reread),
-		.show_progress = transfer->show_progress,
-	};
+	struct pass pass = pass_over(transfer, transfer->delta ? PASS_DELTA : PASS_COPY, "copying");
+	uint64_t kept = transfer->delta ? transfer->length : transfer->resumed_bytes;
 	int error = get_buffers(&pass, fault);
 
+	pass.wants_checksum = (transfer->verify || destination->is_lun) &&
+			      !(transfer->source->can_reread && destination->can_reread);
+	pass.samples = transfer->samples;
+	pass.flushed = transfer->checkpoint ? note_flush : NULL;
+	pass.context = transfer;
+	pass.done_bytes = transfer->stable_bytes = transfer->resumed_bytes;
 	if (!error && destination->ops->begin)
-		error = destination->ops->begin(destination, transfer->length, fault);
+		error = destination->ops->begin(destination, transfer->length, kept, fault);
 	if (!error)
 		error = copy(&pass, fault);
 	transfer->done_bytes = pass.done_bytes;
 	transfer->hole_bytes = pass.hole_bytes;
-	if (!error && !transfer->verify && destination->ops->has_reconnected &&
-	    destination->ops->has_reconnected(destination)) {
-		log_warning(destination->name,
-			    "verifying, because a connection was lost, and a target "
-			    "that restarts can lose what it had cached");
+	transfer->written_bytes = pass.written_bytes;
+	if (has_reconnected(destination)) {
+		if (!error && !transfer->verify)
+			log_warning(destination->name,
+				    "verifying, because a connection was lost, and a target "
+				    "that restarts can lose what it had cached");
 		transfer->verify = true;
+	} else if (!pass.unflushed) {
+		transfer->stable_bytes = pass.done_bytes;
 	}
 	if (!error && transfer->verify)
-		error = verify(&pass, fault);
+		error = verify(transfer, &pass, fault);
 	return error;
+}
+
+int transfer_compare(struct transfer *transfer, struct fault *fault)
+{
+	struct pass pass = pass_over(transfer, PASS_COMPARE, "comparing");
+	int result = get_buffers(&pass, fault);
+
+	if (!result)
+		result = pass_run(&pass, fault);
+	transfer->done_bytes = pass.done_bytes;
+	if (pass.differs)
+		return COMPARISON_DIFFERENT;
+	if (!result && pass.until_end && pass.done_bytes == pass.length)
+		result = has_more_input(pass.source, fault);
+	if (result < 0)
+		return fault_prefix(fault, "compared only up to offset %" PRIu64,
+				    offset_reached(&pass));
+	return result ? COMPARISON_SOURCE_GOES_ON : COMPARISON_EQUAL;
+}
+
+int transfer_check_samples(const struct transfer *transfer, struct medium *side,
+			   struct fault *fault)
+{
+	struct pass pass = pass_over(transfer, PASS_CHECKSUM, NULL);
+	int error = get_buffers(&pass, fault);
+
+	pass.source = side;
+	pass.show_progress = false;
+	for (unsigned int i = 0; !error && i < transfer->samples->count; i++) {
+		const struct sample *sample = &transfer->samples->at[i];
+
+		pass.wants_checksum = true;
+		pass.checksum = 0;
+		pass.done_bytes = sample->position;
+		pass.length = sample->position + sample->length;
+		error = pass_run(&pass, fault);
+		if (!error && pass.checksum != sample->checksum)
+			return 0;
+	}
+	return error ? error : 1;
+}
+
+uint64_t transfer_count_data(struct medium *source, uint64_t length)
+{
+	struct pass pass = { .source = source, .length = length };
+
+	pass_count_holes(&pass);
+	return length - pass.hole_bytes;
 }

@@ -125,7 +125,6 @@ test_soft_iwarp_with_a_window_of_512() {
 }
 
 test_luns_share_several_connections() {
-	not_in_ci
 	serve_disk lio
 	truncate -s 8M second.img
 	lio_lun 1 "$WORK/second.img"

@@ -138,8 +138,38 @@ test_ublk_loses_no_request_that_arrives_as_the_daemon_lets_go() {
 	wait_until 20 test ! -e "${DEVICE/ublkb/ublkc}"
 }
 
-something_waits_for_a_queue() {
-	grep -qs blk_mq_freeze_queue_wait /proc/[0-9]*/task/*/wchan
+it_waits_for_a_queue() { # PID
+	grep -qs blk_mq_freeze_queue_wait /proc/"$1"/task/*/wchan
+}
+
+# It starts no program, since under emulation that would take longer than the wait lasts.
+a_child_waits_for_a_queue() { # PID
+	local list child children place
+	for list in /proc/"$1"/task/*/children; do
+		children=() place=
+		read -ra children < "$list"
+		for child in "${children[@]}"; do read -r place < "/proc/$child/wchan"; done
+		[[ $place != blk_mq_freeze_queue_wait ]] || return 0
+	done 2> /dev/null
+	return 1
+}
+
+it_or_a_child_waits_for_a_queue() { # PID
+	a_child_waits_for_a_queue "$1" || it_waits_for_a_queue "$1"
+}
+
+test_fio_ends_after_a_forced_detach_of_ublk() {
+	local round
+	serve lio
+	for ((round = 0; round < $(scaled 1 30); round++)); do
+		attach --ublk
+		fio --name load --filename "$DEVICE" --rw randrw --direct 1 --ioengine libaio --thread \
+			--iodepth 64 --time_based --runtime 300 &> /dev/null 3>&- &
+		LOAD=$!
+		wait_for_growth 30 counter reads
+		timeout 30 iser-attach detach v --force
+		wait_until 20 test ! -e "/proc/$LOAD"
+	done
 }
 
 read_once_it_appears() { # DEVICE
@@ -149,18 +179,26 @@ read_once_it_appears() { # DEVICE
 }
 
 test_a_daemon_killed_while_it_tunes_a_ublk_device_is_replaced() {
-	local old reader client
+	local old reader client attempt
 	serve lio
 	modprobe ublk_drv
 	iser-attachd --background 3>&-
 	old=$(daemon_pid)
 	cable a delay 200ms
 	defer cable a
-	read_once_it_appears /dev/ublkb0 &
-	reader=$!
-	iser-attach "$URL" --name v --no-discover-paths --ublk &
-	client=$!
-	wait_until 60 something_waits_for_a_queue
+	# The tuning may be over before the reader has begun.
+	for attempt in 1 2 3 4; do
+		read_once_it_appears /dev/ublkb0 &
+		reader=$!
+		iser-attach "$URL" --name v --no-discover-paths --ublk &
+		client=$!
+		until it_or_a_child_waits_for_a_queue "$old" || has_ended $client; do sleep 0.05; done
+		has_ended $client || break
+		((attempt < 4)) || fail "the tuning never had to wait"
+		kill $reader
+		wait $reader || true
+		detach
+	done
 	crash_daemon
 	cable a
 	wait_until 20 test ! -e "/proc/$old"
@@ -171,8 +209,56 @@ test_a_daemon_killed_while_it_tunes_a_ublk_device_is_replaced() {
 	assert_equal "$(queue_setting io_timeout) $(queue_setting nr_requests)" '2000 127'
 }
 
+# Kills the daemon once CHECK, given its process ID, finds it waiting for a queue that is slow and
+# never empty. Sets $LOAD, which reads from the device.
+kill_in_resize() { # CHECK
+	local old
+	serve lio
+	attach --nbd --limit-iops 8
+	old=$(daemon_pid)
+	fio --name load --filename "$DEVICE" --rw randread --direct 1 --ioengine libaio --thread \
+		--iodepth 16 --time_based --runtime 120 &> fio.log 3>&- &
+	LOAD=$!
+	defer kill $LOAD
+	wait_for_growth 30 counter reads
+	resize_lio 96
+	iser-attach rescan v &> /dev/null 3>&- &
+	wait_until 30 "$1" "$old"
+	kill -KILL "$old"
+	wait_until 90 test ! -e "/proc/$old"
+	wait_until 30 device_size_is 96
+	wait_until 30 has_short_timeout
+	round_trip 80 disk.img
+}
+
+has_short_timeout() {
+	[[ $(queue_setting io_timeout) == 3000 ]]
+}
+
+test_a_daemon_killed_while_it_waits_to_resize_loses_no_request() {
+	kill_in_resize a_child_waits_for_a_queue
+	kill -0 $LOAD
+}
+
+test_a_resize_fails_no_request_of_a_slow_volume() {
+	serve lio
+	attach --nbd --limit-iops 4
+	fio --name load --filename "$DEVICE" --rw randread --direct 1 --ioengine libaio --thread \
+		--iodepth 18 --number_ios 60 &> fio.log 3>&- &
+	LOAD=$!
+	wait_for_growth 30 counter reads
+	resize_lio 96
+	iser-attach rescan v
+	wait $LOAD || fail "$(< fio.log)"
+	device_size_is 96
+	has_short_timeout
+}
+
+test_a_daemon_killed_inside_a_resize_needs_no_reboot() {
+	kill_in_resize it_waits_for_a_queue
+}
+
 test_a_ublk_device_whose_partition_table_never_comes_is_removed() {
-	not_in_ci
 	local client
 	serve lio
 	cable a delay 200ms
@@ -187,8 +273,26 @@ test_a_ublk_device_whose_partition_table_never_comes_is_removed() {
 }
 
 test_nbd_device_is_handed_over_and_removed_in_an_outage() {
-	[[ ${LONG:-} ]] || skip "runs with LONG=1"
 	check_outage --nbd
+}
+
+check_verified_writes_on_tgt() { # OPTION
+	serve tgt
+	attach "$1"
+	mount_ext4
+	writer_start
+	wait_until 30 prints_above 200 counter writes
+	writer_stop
+	assert_equal "$(counter errors)" 0
+	finish_ext4
+}
+
+test_nbd_device_holds_verified_writes_on_tgt() {
+	check_verified_writes_on_tgt --nbd
+}
+
+test_ublk_device_holds_verified_writes_on_tgt() {
+	check_verified_writes_on_tgt --ublk
 }
 
 run_tests "$@"

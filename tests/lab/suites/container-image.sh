@@ -1,10 +1,11 @@
 #!/bin/bash
-# The Containerfile, built outside the guest, and run inside it with the flags of docs/containers.md.
-# Its base comes from debootstrap, since a test cannot count on a registry.
+# The programs in a container, with the flags of docs/guides/containers.md. The long form builds the
+# Containerfile, on a base from debootstrap, since a test cannot count on a registry.
 # lab: host
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lab.sh"
 . "$(dirname "$0")/../../lib/target.sh"
+. "$(dirname "$0")/../program-root.sh"
 
 host_podman() {
 	podman --root "$WORK/storage" --runroot "$WORK/podman-run" --tmpdir "$WORK/podman-tmp" \
@@ -41,15 +42,32 @@ use_each_set_of_flags() { # IMAGE_ROOT
 	assert_equal "$(head -c 12 disk.img)" 'over the LUN'
 }
 
-test_the_image_works_with_the_documented_flags() {
-	[[ ${LONG:-} ]] || skip "building it takes minutes; set LONG=1"
+test_the_documented_flags_are_enough() {
+	make_program_root "$WORK/root" "$BUILD"/iser-{attach,attachd,target} /usr/bin/fusermount3
+	in_guest use_each_set_of_flags "$WORK/root"
+}
+
+# Its layers are kept, so that the second image does not compile everything again.
+build_image() { # OPTION...
+	host_podman build --isolation chroot --layers --pull-never --build-arg BASE=localhost/debian "$@" \
+		"$SOURCE"
+}
+
+# shellcheck disable=SC2016 # the image's shell expands it
+test_the_image_builds_and_works_with_those_flags() {
+	local root
+	[[ ${LONG:-} ]] || skip "left out for time; LONG=1 runs it"
 	debootstrap --variant minbase bookworm debian
 	tar -C debian -c . | host_podman import --quiet - localhost/debian
-	host_podman build --isolation chroot --layers=false --pull-never \
-		--build-arg BASE=localhost/debian --tag iser-attach "$SOURCE"
+	build_image --tag iser-attach
+	build_image --tag csi --target csi
+	root=$(host_podman image mount iser-attach)
+	assert_equal "$(find "$root/usr" -name 'libgrpc*' -o -name iser-attach-csi)" ''
+	assert_exit 0 '^iser-attach-csi ' chroot "$(host_podman image mount csi)" sh -ec 'iser-attach-csi --version
+		for each in iser-attachd iser-target mkfs.ext4 mkfs.xfs modprobe ssh; do command -v $each; done'
 	assert_equal "$(host_podman image inspect -f '{{.Config.Entrypoint}}' iser-attach)" '[iser-attach]'
 	# Loading the image in the guest would take far longer than using its files where they are.
-	in_guest use_each_set_of_flags "$(host_podman image mount iser-attach)"
+	in_guest use_each_set_of_flags "$root"
 }
 
 run_tests "$@"

@@ -24,7 +24,7 @@ end_daemon() {
 
 assert_nothing_is_attached() {
 	assert_equal "$(iser-attach list --json)" '[]'
-	assert_equal "$(ls "$MOUNTS" 2> /dev/null)" ''
+	[[ ! -e $MOUNTS ]] || assert_equal "$(ls "$MOUNTS")" ''
 }
 
 make_root() {
@@ -114,7 +114,6 @@ check_engine() { # docker|podman
 }
 
 test_podman_keeps_its_data_when_the_daemon_and_plugin_are_killed() {
-	not_in_ci
 	serve disk.img
 	podman_prepare
 	podman_import
@@ -122,7 +121,7 @@ test_podman_keeps_its_data_when_the_daemon_and_plugin_are_killed() {
 }
 
 test_docker_keeps_its_data_when_the_daemon_and_plugin_are_killed() {
-	[[ ${LONG:-} ]] || skip 'set LONG=1'
+	not_in_ci
 	serve disk.img
 	docker_prepare
 	check_engine docker
@@ -180,17 +179,19 @@ test_a_volume_that_was_attached_by_hand_stays_attached() {
 }
 
 test_a_volume_stays_until_its_last_user_leaves() {
-	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	serve disk.img
 	plugin_accepts Create "$(volume_request data "url=$TARGET_URL" o=noatime mode=0750)"
-	mount_as a && mount_as b && mount_as b
+	mount_as a
+	mount_as b
+	mount_as b
 	assert_match "$(findmnt -no OPTIONS "$MOUNTS/data")" '^rw,nosuid,nodev,noatime'
 	assert_equal "$(stat -c %a "$MOUNTS/data")" 750
 	assert_exit 7 '' iser-attach copy --length 4K --initiator-name "$OTHER_IQN" /bin/busybox "$TARGET_URL"
 	echo kept > "$MOUNTS/data/file"
 	plugin_crash
 	plugin_start
-	unmount_as b && unmount_as b
+	unmount_as b
+	unmount_as b
 	mountpoint -q "$MOUNTS/data"
 
 	unshare --mount sh -c "mount --bind '$MOUNTS/data' /mnt && : > held && exec sleep 60" 3>&- &
@@ -217,7 +218,6 @@ test_a_volume_stays_until_its_last_user_leaves() {
 }
 
 test_a_volume_outlasts_a_restart_of_docker() {
-	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	serve disk.img
 	docker_prepare --live-restore
 	docker volume create --driver iser -o "url=$TARGET_URL" data
@@ -236,7 +236,6 @@ test_a_volume_outlasts_a_restart_of_docker() {
 }
 
 test_podman_gets_a_raw_device_by_cdi() {
-	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	local container
 	serve disk.img
 	podman_prepare

@@ -127,7 +127,6 @@ test_write_protection_on_tgt() {
 
 # LIO reports a new LUN to the others as a unit attention.
 test_unit_attention_is_retried() {
-	not_in_ci
 	serve lio
 	attach
 	truncate -s 8M second.img
@@ -136,14 +135,6 @@ test_unit_attention_is_retried() {
 	prints_above 0 counter retries
 	assert_equal "$(counter errors)" 0
 	detach
-}
-
-resize_lio() { # MEBIBYTES
-	echo "fd_dev_size=$(($1 << 20))" > "$LIO_STORES/disk0/control"
-}
-
-device_size_is() { # MEBIBYTES
-	(($(blockdev --getsize64 "$DEVICE") == $1 << 20))
 }
 
 test_growth_is_applied_and_a_shrink_is_not() {
@@ -166,7 +157,6 @@ test_growth_is_applied_and_a_shrink_is_not() {
 }
 
 test_growth_and_a_restart_during_an_outage() {
-	not_in_ci
 	serve lio 32M
 	attach
 	mount_ext4

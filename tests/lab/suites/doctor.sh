@@ -27,7 +27,7 @@ test_a_sound_way_passes_every_layer_and_nothing_is_written() {
 	before=$(md5sum < disk.img)
 	layers=$(timeout 30 iser-attach doctor "$PORTAL" --exclusive --json |
 		jq -r '[.findings[] | select(.verdict == "ok") | .layer] | join(",")')
-	assert_equal "$layers" "configuration,modules,modules,devices,port,GIDs,locked memory,privileges,route,connection,login,authentication,access list,LUN,small read,large read"
+	assert_equal "$layers" "configuration,modules,modules,devices,port,GIDs,locked memory,privileges,route,connection,login,authentication,access list,LUN,small read,large read,reservation"
 	assert_equal "$(md5sum < disk.img)" "$before"
 	assert_match "$(< "$LIO_STORES/disk0/pr/res_holder")" 'No SPC-3 Reservation'
 	assert_equal "$(lio_session_count)" 0
@@ -56,7 +56,6 @@ test_faults_of_the_target() {
 }
 
 test_an_mtu_mismatch() {
-	not_in_ci
 	serve
 	# As a switch would, this drops what is larger than it can carry.
 	defer tc qdisc del dev store_a root
@@ -74,7 +73,6 @@ test_an_mtu_mismatch() {
 
 # On a cable of its own, whose far end has lost its RDMA device.
 test_tcp_gets_through_and_rdma_does_not() {
-	[[ ${LONG:-} ]] || skip "it waits for two timeouts; set LONG=1"
 	local portal=192.0.2.202:$LIO_PORT
 	serve
 	defer ip link del host_c
@@ -124,7 +122,6 @@ test_a_port_with_no_link_or_no_address() {
 }
 
 test_a_pulled_cable() {
-	[[ ${LONG:-} ]] || skip "it waits for two timeouts; set LONG=1"
 	serve
 	defer cable a
 	cable a loss 100%

@@ -4,10 +4,10 @@
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lab.sh"
 . "$(dirname "$0")/../../lib/target.sh"
-SWEEP=${TEST_BUILD:-$SOURCE/build/asan}/tests/faults/fault-sweep
+SWEEP=${TEST_BUILD:-$SOURCE/build/asan}/tests/support/faults/fault-sweep
 
 sweep() { # once|onward
-	[[ ${LONG:-} ]] || skip "it takes minutes under emulation; set LONG=1"
+	[[ ${LONG:-} ]] || skip "left out for time; LONG=1 runs it"
 	fabric_up
 	target_start lun.img --size 16M --listen "$ROCE_A:3270" --rdma verbs
 	INITIATOR_NAME=$HOST_IQN "$SWEEP" "$1" "$TARGET_URL" "$WORK/lun.img" \

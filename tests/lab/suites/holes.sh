@@ -1,5 +1,7 @@
 #!/bin/bash
 # A thin LUN on tgt, over iSER, is copied for the price of its data, and restored over old data.
+# Soft-RoCE resends packets when a busy host holds up one of two CPUs, and they would count.
+# lab: own guest LAB_CPUS=1
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lab.sh"
 . "$SOURCE/tests/lib/sparse.sh"
@@ -17,7 +19,6 @@ assert_copies() { # LABEL COMMAND...   which makes copy.img
 
 test_thin_lun_of_tgt_over_iser() {
 	local url=iser://$ROCE_A/$TGT_IQN/1
-	only_on_request "it needs a guest of its own, or Soft-RoCE resends packets, which count"
 	fabric_up
 	make_thin_image lun.img "$LUN_BYTES" "$RUNS" $RUN_BYTES
 	tgt_up "$WORK/lun.img"

@@ -12,7 +12,7 @@ serve_lio() {
 	mkdir "$LIO_TPG/np/$IWARP:$TGT_TCP_PORT"
 	: > /out/ready
 	until [[ -e /out/finished ]]; do sleep 0.2; done
-	! dmesg | grep -E 'siw: .*(crc error|TERMINATE|invalid)' || fail "siw saw bad frames"
+	assert_lacks "$(dmesg)" 'siw: .*(crc error|TERMINATE|invalid)'
 }
 
 guest_is_ready() { # PID
@@ -48,7 +48,7 @@ test_fio_verifies_against_lio_in_every_mode() {
 	port=$(free_port) tcp_port=$(free_port)
 	mkdir out luns
 	truncate -s 64M out/lio.img
-	LAB_MEMORY=768M LAB_TIMEOUT=$(scaled 150 600) \
+	LAB_KERNEL=6.12 LAB_MEMORY=768M LAB_TIMEOUT=$(scaled 150 600) \
 		LAB_FORWARD="$port:$LIO_PORT $tcp_port:$TGT_TCP_PORT" in_guest serve_lio &
 	guest=$!
 	defer wait

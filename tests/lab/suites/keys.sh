@@ -1,14 +1,17 @@
 #!/bin/bash
 # Each key strategy on real verbs, with a target that invalidates keys and one that does not.
+# With a packet that it resends, Soft-RoCE repeats the binds behind it, which ends the connection.
+# It resends when a busy host delays an acknowledgement.
+# lab: own guest LAB_CPUS=1
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../volume.sh"
 
+NO_RESENDS=(--ack-timeout 20s)
+
 # Sets $INVALIDATIONS to how many keys the target invalidated.
 check_strategy() { # TARGET STRATEGY
-	[[ $2 == region ]] ||
-		only_on_request "on a busy host connections that use windows are lost now and then"
 	serve "$1" "$(scaled 16M 256M)"
-	attach --keys "$2"
+	attach --keys "$2" "${NO_RESENDS[@]}"
 	assert_equal "$(path_status "$ROCE_A" key_strategy)" "$2"
 	fio_verify_device
 	assert_equal "$(counter reconnects)" 0
@@ -27,7 +30,6 @@ test_we_invalidate_windows_for_tgt() {
 }
 
 test_lio_leaves_a_region_alone() {
-	not_in_ci
 	check_strategy lio region
 	assert_equal "$INVALIDATIONS" 0
 }
@@ -39,9 +41,8 @@ test_tgt_with_a_region() {
 }
 
 test_bound_windows_are_freed_with_a_lost_connection() {
-	not_in_ci
 	serve lio
-	attach --keys window
+	attach --keys window "${NO_RESENDS[@]}"
 	mount_ext4
 	writer_start
 	cable a loss 100%
@@ -54,7 +55,6 @@ test_bound_windows_are_freed_with_a_lost_connection() {
 }
 
 test_device_without_windows_gets_a_region() {
-	not_in_ci
 	serve siw
 	assert_exit 8 'no type 2 memory windows' iser-attach "$URL" --keys window
 	attach

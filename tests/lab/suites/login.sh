@@ -24,6 +24,33 @@ check_mutual_chap() {
 	assert_exit 4 'target' iser-attach cat "$URL" --length 6 "${CHAP[@]}" "${MUTUAL[@]}"
 }
 
+test_tgt_answers_each_of_many_logins() {
+	local round started longest=0
+	serve_marked tgt
+	for ((round = 0; round < $(scaled 3 100); round++)); do
+		started=$(now_ms)
+		can_read
+		longest=$(($(now_ms) - started > longest ? $(now_ms) - started : longest))
+	done
+	report "the slowest took $longest ms;" \
+		"tgtd has mishandled $(matches -cE 'Initiator error|err:-22' /out/tgtd.log) so far"
+}
+
+# Each delay has the slower path at another point of its login when the command ends.
+test_a_short_command_leaves_no_half_login_to_hold_lio_up() {
+	local delay
+	serve_marked lio
+	printf alice > "$LIO_TPG/auth/userid"
+	printf initiator-secret > "$LIO_TPG/auth/password"
+	echo 1 > "$LIO_TPG/attrib/authentication"
+	defer cable b
+	for delay in 5 15 30; do
+		cable b delay ${delay}ms
+		can_read "${CHAP[@]}" --portal "$ROCE_B:$LIO_PORT"
+	done
+	can_read "${CHAP[@]}"
+}
+
 test_chap_on_lio() {
 	local hash
 	serve_marked lio
@@ -62,6 +89,7 @@ test_chap_on_tgt() {
 }
 
 test_discovery_on_lio() {
+	needs_iwarp
 	serve lio
 	assert_exit 0 "$URL" iser-attach discover "$ROCE_A:$LIO_PORT"
 	assert_exit 0 "iser://$IWARP:$LIO_PORT/$LIO_IQN/0" iser-attach discover "$IWARP:$LIO_PORT"
@@ -71,6 +99,36 @@ test_discovery_on_tgt() {
 	serve tgt
 	assert_exit 0 "iser://$ROCE_A(:$TGT_PORT)?/$TGT_IQN/1" \
 		iser-attach discover "$ROCE_A" --initiator-name "$HOST_IQN"
+	tgt_is_running
+}
+
+# Over iSER a discovery session ends with no Logout. The target must let go of it all the same.
+check_discoveries_leave_nothing() { # TARGET PORTAL
+	local before
+	serve_marked "$1"
+	before=$(all_queue_pairs)
+	for _ in {1..4}; do
+		assert_exit 0 "${BASE##*/}" iser-attach discover --no-login "$2"
+	done
+	can_read
+	wait_until 20 has_at_most_queue_pairs "$before"
+}
+
+all_queue_pairs() {
+	rdma resource show qp | wc -l
+}
+
+has_at_most_queue_pairs() { # COUNT
+	(($(all_queue_pairs) <= $1))
+}
+
+test_lio_takes_a_discovery_that_ends_by_disconnecting() {
+	check_discoveries_leave_nothing lio "$ROCE_A:$LIO_PORT"
+	lio_is_idle
+}
+
+test_tgt_takes_a_discovery_that_ends_by_disconnecting() {
+	check_discoveries_leave_nothing tgt "$ROCE_A"
 	tgt_is_running
 }
 
@@ -100,7 +158,6 @@ test_ipv6_on_lio() {
 
 # tgt pings every five seconds, and closes the connection on a wrong answer.
 test_idle_connections_stay_up() {
-	not_in_ci
 	serve tgt
 	truncate -s 8M other.img
 	lio_up "$WORK/other.img"

@@ -28,6 +28,10 @@ check_pause() { # TARGET
 	writer_stop
 	report "longest pause $PAUSE_MS ms"
 	assert_below "$PAUSE_MS" 5000 "milliseconds of pause"
+	# This is what keeps the pause under 2 s: the ping's whole timeout is not waited for.
+	# tgt's side of Soft-RoCE may give the connection up even sooner.
+	[[ $1 == tgt && $PAUSE_MS -lt 2000 ]] ||
+		assert_match "$(iser-attach events v)" 'while (it did on another path|another path does)'
 	cable a
 	finish_ext4
 }
@@ -36,8 +40,11 @@ test_pulled_cable_on_lio() {
 	check_pause lio
 }
 
+test_pulled_cable_on_iser_target() {
+	check_pause ours
+}
+
 test_pulled_cable_on_tgt() {
-	not_in_ci
 	check_pause tgt
 }
 
@@ -69,7 +76,6 @@ test_many_pulls_leak_nothing() {
 }
 
 test_first_good_path_is_enough_and_the_other_joins() {
-	not_in_ci
 	serve lio
 	cable a loss 100%
 	attach --portal "$PORTAL_B"
@@ -81,7 +87,7 @@ test_first_good_path_is_enough_and_the_other_joins() {
 }
 
 test_discovered_portals_carry_io() {
-	not_in_ci
+	needs_iwarp
 	serve lio
 	DEVICE=$(iser-attach "$URL" --name v)
 	wait_until 15 prints_above 2 lio_session_count
@@ -104,7 +110,6 @@ assert_unused() { # ADDRESS
 }
 
 test_disabled_path_drains_and_returns() {
-	not_in_ci
 	serve lio
 	write_on_two_paths
 	iser-attach path disable v "$PORTAL_B"
@@ -164,7 +169,6 @@ restore_device() {
 }
 
 test_removed_device_is_released_and_used_again() {
-	not_in_ci
 	serve lio
 	tgt_down
 	write_on_two_paths

@@ -8,7 +8,7 @@
 readme_commands() {
 	# shellcheck disable=SC2016 # the backquotes are Markdown's
 	sed -n '/^```sh$/,/^```$/{/^```/!p}' "$SOURCE/README.md" |
-		grep -vE '^scripts/test$|packaging/build-deb'
+		grep -vE '^scripts/test( |$)|packaging/build-deb'
 }
 
 undo_leftovers() {
@@ -22,7 +22,10 @@ test_every_command_works() {
 	defer undo_leftovers
 	modprobe ext4
 	# A reader follows the advice that scripts/run prints, and detaches before going on.
-	readme_commands | sed 's|^scripts/run \(iser://.*\)|&\niser-attach detach \1|' > commands
+	readme_commands | sed 's|^scripts/run \(iser://[^ ]*\).*|&\niser-attach detach \1|' > commands
+	grep -o -m 1 'scripts/run --stop' "$SOURCE/README.md" >> commands
+	# An attach returns with its first path, and a reader types slowly enough for the second.
+	sed -i 's/^iser-attach status db$/timeout 30 sh -c "until & --check; do sleep 1; done"\n&/' commands
 	(cd "$SOURCE" && HOME=$WORK BUILD=$BUILD bash -exo pipefail "$WORK/commands") | tee output
 	assert_match "$(< output)" "The data matches.*db: up.*$(sha256sum < disk.img)"
 	report "$(sed -n '/^db: up/,/^198/p' output)"

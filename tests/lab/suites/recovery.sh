@@ -31,7 +31,6 @@ test_lio_goes_down_and_returns() {
 }
 
 test_tgt_is_killed_and_returns() {
-	not_in_ci
 	write_on tgt
 	tgt_down
 	wait_until 10 state_is waiting
@@ -42,13 +41,31 @@ test_tgt_is_killed_and_returns() {
 	report "longest pause $PAUSE_MS ms"
 }
 
+is_idle() {
+	sync -f mnt || return
+	[[ $(status_of in_flight) == 0 ]]
+}
+
 test_soft_iwarp_reconnects() {
-	not_in_ci
+	local round
 	write_on siw
-	echo 0 > "$LIO_TPG/enable"
-	wait_until 10 state_is waiting
-	echo 1 > "$LIO_TPG/enable"
-	check_resumes
+	# Soft-iWARP may never finish a connection that ends with work on it, and LIO then waits in the
+	# kernel for ever. So the writes stop while the connection ends, and go on in the outage.
+	for ((round = 0; round < $(scaled 1 30); round++)); do
+		wait_until 30 state_is 'up|degraded'
+		wait_for_growth 15 counter writes
+		pause_process "$WRITER"
+		wait_until 10 is_idle
+		unless_stuck lio_set_enabled 0
+		kill -CONT "$WRITER"
+		wait_until 10 state_is waiting
+		lio_set_enabled 1
+	done
+	wait_until 30 state_is 'up|degraded'
+	wait_for_growth 15 counter writes
+	writer_stop
+	prints_above $((round - 1)) counter reconnects
+	finish_ext4
 }
 
 test_no_path_timeout_ends_in_eio() {
@@ -67,7 +84,6 @@ test_no_path_timeout_ends_in_eio() {
 }
 
 test_timeout_can_be_set_in_an_outage() {
-	not_in_ci
 	serve lio
 	attach
 	cable a loss 100%
@@ -85,7 +101,6 @@ test_timeout_can_be_set_in_an_outage() {
 }
 
 test_forced_detach_is_bounded_with_the_target_gone() {
-	not_in_ci
 	local started
 	write_on lio
 	cable a loss 100%

@@ -5,7 +5,7 @@
 
 footprint() {
 	echo /sys/block/nbd*/pid /dev/iser/*
-	grep -c fuse /proc/mounts || true
+	matches -c fuse /proc/mounts
 }
 
 # refused STATUS REGEX COMMAND...
@@ -18,7 +18,7 @@ refused() {
 	[[ ! -d $LIO_TPG ]] || wait_until 3 lio_is_idle
 	[[ -s run/daemon.pid ]] || return 0
 	assert_equal "$(iser-attach list --json)" '[]'
-	assert_equal "$(queue_pair_count)" 0
+	wait_until 10 has_no_queue_pair
 }
 
 without_module() { # NAME
@@ -60,6 +60,7 @@ test_iser_switched_off() {
 
 # Soft-iWARP reaches the plain iSCSI listener, which waits for the rest of a PDU.
 test_iser_switched_off_on_soft_iwarp() {
+	needs_iwarp
 	not_in_ci
 	serve lio
 	mkdir "$LIO_TPG/np/$IWARP:3270"
@@ -71,7 +72,8 @@ test_wrong_secret_and_refusing_access_list() {
 	printf alice > "$LIO_TPG/auth/userid"
 	printf right-secret-1 > "$LIO_TPG/auth/password"
 	echo 1 > "$LIO_TPG/attrib/authentication"
-	echo wrong-secret-1 > secret && chmod 600 secret
+	echo wrong-secret-1 > secret
+	chmod 600 secret
 	refused 4 'secret' iser-attach "$URL" --chap-user alice --chap-secret-file secret
 	refused 4 'chap-user' iser-attach "$URL"
 	echo 0 > "$LIO_TPG/attrib/authentication"
@@ -94,7 +96,6 @@ test_missing_nbd_module() {
 }
 
 test_route_without_an_rdma_device() {
-	not_in_ci
 	serve lio
 	refused 8 'rdma link add' iser-attach "${URL/$ROCE_A/127.0.0.1}" --rdma verbs
 }
@@ -105,7 +106,6 @@ test_too_little_locked_memory() {
 }
 
 test_malformed_nbd_request_ends_only_its_connection() {
-	not_in_ci
 	serve lio 8M
 	noise disk.img 8
 	attach --socket "$WORK/nbd.sock"

@@ -75,13 +75,36 @@ check_survival() { # TARGET
 }
 
 test_reservation_survives_reconnect_and_restart_on_lio() {
-	not_in_ci
 	check_survival lio
 }
 
 test_reservation_survives_reconnect_and_restart_on_tgt() {
-	not_in_ci
 	check_survival tgt
+}
+
+test_an_evicted_host_stays_out_when_lio_restarts() {
+	local LIO_SERIAL=$RANDOM-$RANDOM
+	serve lio 8M
+	defer on_b stop_daemon
+	attach --exclusive --fuse "$WORK/luns-a"
+	assert_equal "$(status_of reservation_persistent)" true
+	cable a loss 100%
+	on_b attach_b --preempt
+	DEVICE=luns/v round_trip 1 disk.img
+	cp disk.img preempted.img
+	grep -q "initiator_node=$OTHER_IQN" "/etc/target/pr/aptpl_$LIO_SERIAL"
+
+	# A is back first.
+	cable b loss 100%
+	lio_up "$WORK/disk.img"
+	cable a
+	assert_exit 1 'Input/output error' \
+		timeout 60 dd if=/dev/zero of="$DEVICE" bs=1M seek=1 count=1 conv=notrunc
+	assert_equal "$(status_of reservation)" lost
+	cmp disk.img preempted.img
+	cable b
+	DEVICE=luns/v round_trip 2 disk.img
+	assert_equal "$(on_b status_of reservation)" held
 }
 
 test_lio_without_its_directory_for_keys_is_named() {

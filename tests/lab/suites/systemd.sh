@@ -1,13 +1,16 @@
 #!/bin/bash
 # The Debian package in a guest with real systemd and udev, with iser-target outside it.
-# The guest boots three times, so that needs LONG=1.
-#   ROUNDS=N       of attach, mount and detach; default: 500
+# It begins with a package of the first release, where the git history has that, and boots three times.
 #   PACKAGE=FILE   test this package, instead of building one
 #   KEEP_LOGS=DIR  copy the guest's console, which has its journal too, there
 # lab: host
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lab.sh"
 . "$(dirname "$0")/../../lib/target.sh"
+
+FIRST_RELEASE=3840db4
+PACKAGES=$(mktemp -d)
+trap 'rm -rf "$PACKAGES"' EXIT
 
 # In the guest: runs a function as a test of its own, so that one failure does not hide the rest.
 check() { # FUNCTION
@@ -40,7 +43,8 @@ enter_guest() { # URL_WITHOUT_LUN
 }
 
 package_installs_and_starts_the_daemon() {
-	dpkg -i /out/iser-attach.deb
+	dpkg -i /out/first.deb
+	report "it begins with $(iser-attach --version)"
 	systemctl is-active iser-attachd
 	# The target would report its loopback address, which in here is not the target's.
 	echo 'defaults = { discover-paths = false; };' > /etc/iser-attach/conf.d/lab.conf
@@ -98,14 +102,15 @@ upgrade_hands_over_under_verified_writes() {
 	writer=$!
 	wait_until 60 test -s /srv/db/data
 	dpkg -i /out/iser-attach.deb
-	[[ $(< /run/iser-attach/daemon.pid) != "$old" ]] || fail "the old daemon still runs"
+	assert_differs "$(< /run/iser-attach/daemon.pid)" "$old"
 	assert_equal "$(readlink "/proc/$(< /run/iser-attach/daemon.pid)/exe")" /usr/sbin/iser-attachd
 	wait_until 30 has_written db
 	: > /run/upgraded
 	wait $writer
 	assert_equal "$(systemctl show -P NRestarts iser-attachd)" 0
-	! dmesg | grep -E "EXT4-fs error|I/O error, dev $(basename "$(readlink /dev/iser/db)")," ||
-		fail "the kernel saw errors"
+	assert_equal "$(iser-attach --version)" "$("$BUILD/iser-attach" --version)"
+	dmesg > /run/kernel.log
+	assert_false grep -E "EXT4-fs error|I/O error, dev $(basename "$(readlink /dev/iser/db)")," /run/kernel.log
 }
 
 has_written() { # VOLUME
@@ -123,7 +128,7 @@ rounds_of_attach_mount_and_detach_all_succeed() {
 	add_foreign_device
 	defer qemu-nbd --disconnect /dev/nbd0
 	for ((round = 0; round < ROUNDS; round++)); do
-		[[ $(iser-attach "$BASE/1" --name round) != /dev/nbd0 ]] || fail "nbd0 was taken"
+		assert_differs "$(iser-attach "$BASE/1" --name round)" /dev/nbd0
 		udevadm wait --timeout 30 /dev/iser/round-part1
 		mount /dev/iser/round-part1 /mnt
 		umount /mnt
@@ -246,23 +251,23 @@ removal_detaches_what_is_not_in_use() {
 	[[ ! -e /dev/iser/idle && ! -e /var/lib/iser-attach ]] || fail "something was left behind"
 }
 
-third_boot() { # URL_WITHOUT_LUN ROUNDS
+third_boot() { # URL_WITHOUT_LUN
 	enter_guest "$1"
-	ROUNDS=$2
+	ROUNDS=$(scaled 2 500)
 	systemctl start srv-url.mount
 	systemctl stop srv-db.mount srv-url.mount
 	iser-attach detach db --forget
 	check rounds_of_attach_mount_and_detach_all_succeed
-	check many_volumes_come_up_side_by_side
+	[[ ! $LONG ]] || check many_volumes_come_up_side_by_side
 	check the_service_writes_through_an_rdma_device
 	check removal_detaches_what_is_not_in_use
 }
 
-boot_into() { # FUNCTION [ARGUMENT]
+boot_into() { # FUNCTION
 	local status=0
 	rm -f out/reports out/going-down
-	LAB_MEMORY=1536M LAB_HOST_PORTS=$TARGET_PORT LAB_TIMEOUT=3600 \
-		in_guest "$1" "${TARGET_BASE/127.0.0.1/$LAB_HOST}" "${@:2}" > "out/$1.console" ||
+	LAB_MEMORY=1536M LAB_HOST_PORTS=$TARGET_PORT LAB_TIMEOUT=$(scaled 900 3600) \
+		in_guest "$1" "${TARGET_BASE/127.0.0.1/$LAB_HOST}" > "out/$1.console" ||
 		status=$?
 	[[ -z ${KEEP_LOGS:-} ]] || cp "out/$1.console" "$KEEP_LOGS"
 	((status == 0)) && ! grep -q '^not ok' out/reports && return
@@ -295,37 +300,57 @@ make_package_database() { # PACKAGE
 
 # Optimising takes most of the build's time, and changes nothing that lintian objects to.
 get_package() {
+	time_limit 600
 	[[ ${PACKAGE:-} ]] && echo "$PACKAGE" && return
-	DEB_BUILD_OPTIONS="terse $(scaled noopt '')" "$SOURCE/packaging/build-deb" "$WORK"
+	compgen -G "$PACKAGES/iser-attach_*.deb" ||
+		DEB_BUILD_OPTIONS="terse $(scaled noopt '')" "$SOURCE/packaging/build-deb" "$PACKAGES"
 }
 
-test_the_package_passes_lintian() {
-	not_in_ci
+# It never changes, so it is built once and kept with the lab's kernels.
+get_first_package() {
+	local kept=${LAB_DIR:-/var/tmp/iser-lab}/iser-attach-$FIRST_RELEASE.deb
+	if [[ ! -f $kept ]]; then
+		mkdir first
+		git -C "$SOURCE" archive $FIRST_RELEASE | tar -xC first
+		mv "$(DEB_BUILD_OPTIONS='terse noopt' first/packaging/build-deb)" "$kept"
+	fi
+	echo "$kept"
+}
+
+test_the_packages_pass_lintian() {
 	local package
 	package=$(get_package)
-	lintian --fail-on error,warning "$package"
+	lintian --fail-on error,warning "$package" "${package%/*}"/iser-attach-{csi,lio-thin}_*.deb
+	assert_lacks "$(dpkg-deb -f "$package" Depends)" 'grpc|protobuf|python'
+	assert_exit 0 'helm/iser-attach/Chart.yaml' dpkg-deb -c "${package%/*}"/iser-attach-csi_*.deb
 }
 
 test_the_package_runs_an_appliance() {
-	local package seconds problems=
-	[[ ${LONG:-} ]] || skip "it takes several minutes: set LONG=1"
+	local package first seconds problems=
 	package=$(get_package)
+	if git -C "$SOURCE" cat-file -e "$FIRST_RELEASE^{commit}"; then
+		first=$(get_first_package)
+	else
+		first=$package
+		echo "skip systemd: upgrade_from_the_first_release: the git history lacks it" >&3
+	fi
 	make_disks
 	make_package_database "$package"
+	cp "$first" out/first.deb
 	cp "$package" out/iser-attach.deb
 	cp "$LAB/systemd-init" out/init
 	target_start db.img parted.img many{2..101}.img
 
 	boot_into first_boot || problems+=" the first boot;"
 	# It was unmounted while it still had both the daemon and the network.
-	! dumpe2fs -h db.img | grep needs_recovery || problems+=" an unclean filesystem;"
+	(assert_lacks "$(dumpe2fs -h db.img)" needs_recovery) || problems+=" an unclean filesystem;"
 
 	boot_into second_boot || problems+=" the second boot;"
 	seconds=$((EPOCHSECONDS - $(stat -c %Y out/going-down)))
 	report "with the target gone, it powered off in $seconds s"
 	((seconds <= 60)) && grep -q 'Power down' out/second_boot.console || problems+=" powering off;"
 
-	boot_into third_boot "${ROUNDS:-500}" || problems+=" the third boot;"
+	boot_into third_boot || problems+=" the third boot;"
 	assert_equal "$problems" ''
 }
 

@@ -1,16 +1,15 @@
 #!/bin/bash
-# The recipes of docs/setting-up-targets.md, run as they are written.
+# The recipes of docs/guides/setting-up-targets.md, run as they are written.
 # shellcheck source-path=SCRIPTDIR
 . "$(dirname "$0")/../lab.sh"
 . "$SOURCE/tests/lib/daemon.sh"
 
 recipe() { # HEADING LANGUAGE
 	awk -v heading="## $1" -v fence="\`\`\`$2" '/^## / { inside = $0 == heading }
-		/^```$/ { code = 0 } code; inside && $0 == fence { code = 1 }' "$SOURCE/docs/setting-up-targets.md"
+		/^```$/ { code = 0 } code; inside && $0 == fence { code = 1 }' "$SOURCE/docs/guides/setting-up-targets.md"
 }
 
 prepare() { # PROGRAM
-	[[ ${LONG:-} ]] || skip "$1 is slow under emulation; set LONG=1"
 	fabric_up
 	tgt_down
 	lio_down
@@ -36,8 +35,12 @@ test_lio() {
 	defer kill $!
 	wait_until 30 test -S bus
 	defer targetcli clearconfig confirm=True
+	rm -rf /etc/{,rtslib-fb-}target/pr
+	defer mkdir -p /etc/target/pr
 	recipe LIO sh | timeout 120 bash -e
 	follow_the_initiators_recipe
+	iser-attach set db exclusive=true
+	assert_equal "$(volume_field db .reservation)" held
 }
 
 test_tgt() {

@@ -54,7 +54,7 @@ check_kernel_initiator() {
 	kernel_detach
 	target_stop
 	assert_equal "$(grep -c 'logged in' "$TARGET_LOG")" 1
-	assert_equal "$(grep -c 'connection ended' "$TARGET_LOG")" 0
+	assert_equal "$(matches -c 'connection ended' "$TARGET_LOG")" 0
 }
 
 test_kernel_initiator_runs_ext4_over_roce() {
@@ -63,14 +63,15 @@ test_kernel_initiator_runs_ext4_over_roce() {
 }
 
 test_kernel_initiator_runs_ext4_over_built_in_iwarp() {
+	needs_iwarp
 	check_kernel_initiator "$IWARP" soft 4096
 }
 
 test_kernel_initiator_discovers_with_mutual_chap() {
-	[[ ${LONG:-} ]] || skip 'set LONG=1'
 	local database=(iscsiadm -m discoverydb -t sendtargets -p "$ROCE_A:3270" -I iser) setting
 	fabric_up
-	echo initiators-secret > theirs && echo the-targets-secret > ours
+	echo initiators-secret > theirs
+	echo the-targets-secret > ours
 	target_start disk.img --size 1M --name $NAME --listen "$ROCE_A:3270" --listen "$ROCE_B:3270" \
 		--rdma verbs --chap-user host --chap-secret-file theirs \
 		--target-chap-user store --target-chap-secret-file ours
@@ -99,7 +100,7 @@ run_libiscsi() {
 }
 
 test_libiscsi_suites_pass() {
-	cc -D_GNU_SOURCE -shared -fPIC -o mends.so "$SOURCE/tests/target/libiscsi_mends.c"
+	cc -D_GNU_SOURCE -shared -fPIC -o mends.so "$SOURCE/tests/support/target/libiscsi_mends.c"
 	fabric_up
 	target_start disk.img --size 128M --name $NAME \
 		--listen "$ROCE_A:3270" --rdma verbs --no-immediate-data

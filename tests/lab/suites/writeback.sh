@@ -34,12 +34,11 @@ is_half_written() { # MEBIBYTES GUEST_PID
 }
 
 test_more_than_memory_with_a_reconnect() {
-	not_in_ci
 	local mebibytes guest
 	mebibytes=$(scaled 384 4096)
 	head -c 8M /dev/urandom > chunk
 	target_start disk.img --size 5G
-	LAB_MEMORY=512M LAB_HOST_PORTS=$TARGET_PORT in_guest write_through_page_cache \
+	LAB_KERNEL=6.12 LAB_MEMORY=512M LAB_HOST_PORTS=$TARGET_PORT in_guest write_through_page_cache \
 		"${TARGET_URL/127.0.0.1/$LAB_HOST}" "$WORK/chunk" "$mebibytes" &
 	guest=$!
 	until is_half_written "$mebibytes" $guest; do sleep 0.5; done

@@ -1,0 +1,1 @@
+sources += files('filesystem.c', 'format_mark.c', 'formatting.c', 'mounts.c', 'probe.c')

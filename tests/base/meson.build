@@ -1,1 +1,0 @@
-unit_tests += {'base': {'sources': files('arena.c', 'file.c', 'scheduler.c', 'spin.c', 'text.c')}}

@@ -1,2 +1,0 @@
-
-unit_tests += {'transfer': {'sources': files('transfer.c', 'transfer_reports.c')}}

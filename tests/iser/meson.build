@@ -1,1 +1,0 @@
-unit_tests += {'iser': {'sources': files('header.c', 'initiator.c', 'script.c')}}

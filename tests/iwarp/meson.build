@@ -1,3 +1,0 @@
-unit_tests += {
-  'iwarp': {'sources': files('handshake.c', 'inbound.c', 'rig.c', 'transfer.c', 'wire.c')},
-}

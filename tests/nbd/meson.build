@@ -1,6 +1,0 @@
-unit_tests += {
-  'nbd': {
-    'sources': files('fake_volume.c', 'handshake.c', 'peer.c', 'server.c', 'transmission.c'),
-    'dependencies': [dependency('libnbd', include_type: 'system')],
-  },
-}

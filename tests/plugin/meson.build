@@ -1,3 +1,0 @@
-unit_tests += {
-  'plugin': {'sources': plugin_sources + files('probe.c'), 'dependencies': plugin_libraries},
-}

@@ -1,3 +1,0 @@
-unit_tests += {
-  'connection': {'sources': files('connection.c', 'discovery.c', 'scripted_target.c')},
-}

@@ -1,1 +1,0 @@
-unit_tests += {'scsi': {'sources': files('answers.c', 'build.c', 'protection.c', 'sense.c')}}

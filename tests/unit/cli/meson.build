@@ -1,0 +1,1 @@
+unit_tests += {'transfer': {'sources': files('transfer.c', 'transfer_reports.c')}}

@@ -1,0 +1,1 @@
+unit_tests += {'filesystem': {'sources': files('probe.c')}}

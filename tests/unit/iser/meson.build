@@ -1,0 +1,1 @@
+unit_tests += {'iser': {'sources': fake_provider + files('header.c', 'initiator.c', 'script.c')}}

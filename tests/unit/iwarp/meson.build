@@ -1,0 +1,13 @@
+unit_tests += {
+  'iwarp': {
+    'sources': files(
+      'adapters.c',
+      'handshake.c',
+      'inbound.c',
+      'port_mapper.c',
+      'rig.c',
+      'transfer.c',
+      'wire.c',
+    ),
+  },
+}

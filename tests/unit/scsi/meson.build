@@ -1,0 +1,1 @@
+unit_tests += {'scsi': {'sources': files('answers.c', 'build.c', 'identity.c', 'protection.c', 'sense.c')}}

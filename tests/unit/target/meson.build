@@ -1,0 +1,7 @@
+unit_tests += {
+  'target': {
+    'sources': target_sources
+    + fake_provider
+    + files('disk.c', 'login.c', 'masking.c', 'reservations.c', 'rig.c', 'transport.c'),
+  },
+}

@@ -1,1 +1,0 @@
-unit_tests += {'volume': {'sources': files('scenarios.c', 'write_filter.c') + world_sources}}

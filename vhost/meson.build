@@ -1,0 +1,15 @@
+sources += files(
+  'absentee.c',
+  'block.c',
+  'driver.c',
+  'lane.c',
+  'mapping.c',
+  'memory.c',
+  'messages.c',
+  'ring.c',
+  'server.c',
+  'session.c',
+  'sharing.c',
+  'signaller.c',
+  'wire.c',
+)
