@@ -57,7 +57,8 @@ struct pool_keyring {
 		       struct iscsi_settings *settings);
 	void (*accepted)(struct pool_keyring *keyring, unsigned int path,
 			 const struct iscsi_settings *settings);
-	void (*refused)(struct pool_keyring *keyring);
+	/* Returns whether the tries after number @attempt may still bring other credentials. */
+	bool (*refused)(struct pool_keyring *keyring, uint32_t attempt);
 };
 
 struct pool_config {
@@ -111,7 +112,7 @@ struct pool_links {
 	uint64_t discovered; /* on paths that no user has named */
 	uint64_t reported;   /* on paths in use that the target lists */
 	uint64_t regrouped;  /* they have left a session, unfenced, in another portal group */
-	uint64_t untried;    /* they have yet to succeed or fail for the first time */
+	uint64_t untried;    /* they have neither succeeded yet nor failed with every secret */
 };
 
 int pool_new(const struct pool_config *config, struct pool **result, struct fault *fault);
@@ -126,6 +127,8 @@ void pool_tune(struct pool *pool, uint32_t connections, const struct connection_
 /* For a login beside the pool's own. @attempt is as for the keyring. Wipe the result. */
 void pool_login_settings(const struct pool *pool, uint32_t attempt,
 			 struct iscsi_settings *settings);
+/* Tells the keyring, and returns its answer. */
+bool pool_login_refused(const struct pool *pool, uint32_t attempt);
 
 enum path_use {
 	PATH_USE_DORMANT, /* nobody wants it, but its ISIDs can still be fenced */

@@ -10,7 +10,7 @@
 
 enum path_state {
 	PATH_UP,
-	PATH_CONNECTING, /* its first attempt, or logged in and proving the LUN */
+	PATH_CONNECTING, /* its first attempts, or logged in and proving the LUN */
 	PATH_DOWN,
 	PATH_HELD,    /* it flapped, so it carries I/O only if no other path can */
 	PATH_STANDBY, /* by ALUA */

@@ -11,6 +11,9 @@
 #include "engine_private.h"
 #include "input/secret.h"
 
+/* Nothing waits for a secret file to be read, so this many tries are allowed to go by meanwhile. */
+#define TRIES_WHILE_READING 2
+
 enum direction { OURS, TARGETS, DIRECTIONS };
 /* In the order in which they are tried. One that is the same as an earlier one stands for none. */
 enum candidate { CURRENT, FILED, PREVIOUS, CANDIDATES };
@@ -61,17 +64,24 @@ static void drop_if_unneeded(const struct keyring *keyring, struct key *key)
 		key->candidates[PREVIOUS] = key->candidates[FILED] = key->candidates[CURRENT];
 }
 
-/* Takes this key's digit off *@attempt. */
-static const struct chap_credentials *pick(const struct key *key, uint32_t *attempt)
+static uint32_t list_distinct(const struct key *key,
+			      const struct chap_credentials *distinct[CANDIDATES])
 {
-	const struct chap_credentials *distinct[CANDIDATES] = { key->candidates };
 	uint32_t count = 1;
 
+	distinct[0] = &key->candidates[CURRENT];
 	for (const struct chap_credentials *each = key->candidates + 1;
 	     each < key->candidates + CANDIDATES; each++)
 		if (!is_current(key, each) && !chap_credentials_equal(each, distinct[count - 1]))
 			distinct[count++] = each;
+	return count;
+}
 
+/* Takes this key's digit off *@attempt. */
+static const struct chap_credentials *pick(const struct key *key, uint32_t *attempt)
+{
+	const struct chap_credentials *distinct[CANDIDATES];
+	uint32_t count = list_distinct(key, distinct);
 	uint32_t digit = *attempt % count;
 
 	*attempt /= count;
@@ -155,15 +165,21 @@ static void *read_files(void *argument)
 	return NULL;
 }
 
-static void on_refused(struct pool_keyring *for_pools)
+static bool on_refused(struct pool_keyring *for_pools, uint32_t attempt)
 {
 	struct keyring *keyring = locked(for_pools);
+	const struct key *keys = keyring->keys;
+	const struct chap_credentials *distinct[CANDIDATES];
+	bool has_file = keys[OURS].file || keys[TARGETS].file;
+	uint32_t tries = list_distinct(&keys[OURS], distinct);
 
-	if (!keyring->is_reading && (keyring->keys[OURS].file || keyring->keys[TARGETS].file)) {
+	tries *= list_distinct(&keys[TARGETS], distinct);
+	if (!keyring->is_reading && has_file) {
 		keyring->is_reading = !thread_start_detached("secrets", read_files, keyring);
 		keyring->references += keyring->is_reading;
 	}
 	pthread_mutex_unlock(&keyring->lock);
+	return attempt + 1 < tries + (has_file ? TRIES_WHILE_READING : 0);
 }
 
 static void init_key(struct key *key, const struct chap_credentials *credentials)

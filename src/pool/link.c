@@ -158,8 +158,15 @@ static int path_to_fence_through(const struct link *link)
 	return beside < 0 || LINK_PATH(beside) == (int)path_number(link) ? -1 : LINK_PATH(beside);
 }
 
-static void note_failure(struct link *link, const struct fault *fault)
+bool pool_login_refused(const struct pool *pool, uint32_t attempt)
 {
+	return pool->config.keyring->refused(pool->config.keyring, attempt);
+}
+
+static void note_failure(struct link *link, const struct fault *fault, bool may_be_the_secret)
+{
+	bool has_other_secret =
+		may_be_the_secret && pool_login_refused(link->pool, link->refusals++);
 	char portal[PORTAL_TEXT_SIZE];
 
 	link->failures++;
@@ -173,7 +180,8 @@ static void note_failure(struct link *link, const struct fault *fault)
 	}
 	link->path->last_error = *fault;
 	link->pool->false_starts &= ~LINK_BIT(link->number);
-	link->pool->masks.untried &= ~LINK_BIT(link->number);
+	if (!has_other_secret || age_ms(link) >= LOGIN_TIMEOUT_MS)
+		link->pool->masks.untried &= ~LINK_BIT(link->number);
 	log_debug(portal_format(&link->path->portal, portal), "%s", fault->text);
 }
 
@@ -232,8 +240,7 @@ static void connect_through(struct link *link, unsigned int path)
 	link->fenced_last = path != path_number(link);
 	enter(link, link->fenced_last ? LINK_FENCING : LINK_CONNECTING);
 	if (connection_open(&config, &link->connection, &fault)) {
-		link->refusals += fault.kind == FAULT_USAGE;
-		note_failure(link, &fault);
+		note_failure(link, &fault, fault.kind == FAULT_USAGE);
 		back_off(link);
 	} else if (link->state == LINK_CONNECTING) {
 		start_timer(link, PATIENCE_MS);
@@ -427,11 +434,7 @@ static void on_failed(void *owner, enum connection_stage stage, const struct fau
 	if (link->state == LINK_CLOSING)
 		return;
 	/* Some targets hang up on a wrong secret, or call it something else. */
-	if (stage == CONNECTION_STAGE_LOGIN) {
-		link->refusals++;
-		pool->config.keyring->refused(pool->config.keyring);
-	}
-	note_failure(link, fault);
+	note_failure(link, fault, stage == CONNECTION_STAGE_LOGIN);
 	if (link->state == LINK_UP) {
 		bool was_stable = age_ms(link) >= STABLE_MS;
 

@@ -259,10 +259,12 @@ static void on_up(void *owner)
 
 static void on_failed(void *owner, enum connection_stage stage, const struct fault *fault)
 {
-	struct session_sweep *sweep = &((struct io_queue *)owner)->sweep;
+	struct io_queue *queue = owner;
+	struct session_sweep *sweep = &queue->sweep;
 
 	sweep->is_asking = true;
-	sweep->refusals += stage == CONNECTION_STAGE_LOGIN;
+	if (stage == CONNECTION_STAGE_LOGIN)
+		pool_login_refused(queue->pool, sweep->refusals++);
 	log_info(set_of(sweep)->target_name, "cannot end a session of an earlier writer: %s",
 		 fault->text);
 }

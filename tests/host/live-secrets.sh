@@ -84,6 +84,42 @@ test_a_refused_login_reads_the_file_again() {
 	wait_until 10 volume_is db up
 }
 
+prepare_with_one_path() {
+	prepare --no-discover-paths
+	iser-attach path remove db "${PORTALS[1]}"
+	load_start db
+}
+
+# Each command must wait for the login that works, or the next finds no path to move to.
+move_between_portals() {
+	iser-attach path add db "${PORTALS[1]}" 2> warnings
+	iser-attach path remove db "${PORTALS[0]}"
+	assert_false grep 'is down' warnings
+}
+
+test_a_path_is_added_after_the_file_and_the_target_have_changed() {
+	prepare_with_one_path
+	change_on_target db db second-secret
+	echo second-secret > etc/db.secret
+	move_between_portals
+	load_stop
+}
+
+test_a_path_is_added_before_the_target_has_the_new_secret() {
+	prepare_with_one_path
+	echo second-secret > etc/db.secret
+	iser-attach set db chap-secret-file=etc/db.secret
+	move_between_portals
+	load_stop
+}
+
+test_a_path_that_refuses_every_secret_is_added_as_down() {
+	prepare_with_one_path
+	change_on_target db db second-secret
+	assert_exit 0 'is down: .*secret' iser-attach path add db "${PORTALS[1]}"
+	load_stop
+}
+
 test_a_restart_after_both_have_changed_needs_no_reload() {
 	prepare --persist --exclusive
 	hold_open db
