@@ -68,8 +68,11 @@ fabric_mend() {
 }
 
 cable_addresses() { # NAME PREFIX BITS
-	echo "addr add ${2}1/$3 dev host_$1"
-	echo "addr add ${2}2/$3 dev store_$1"
+	local flags=''
+	# Whatever accept_dad says, an address without this cannot be a source until a worker has run.
+	[[ $2 != *:* ]] || flags=nodad
+	echo "addr add ${2}1/$3 dev host_$1 $flags"
+	echo "addr add ${2}2/$3 dev store_$1 $flags"
 	echo "route add ${2}2 dev host_$1 src ${2}1 table 10"
 	echo "route add ${2}1 dev store_$1 src ${2}2 table 10"
 }
