@@ -50,6 +50,12 @@ bool session_set_same_paths(const struct session_set *a, const struct session_se
 
 #define KEYRING_LAST_ACCEPTED UINT32_MAX
 
+/* What the refusal of one try means. */
+struct keyring_refusal {
+	bool was_fallback; /* it had other credentials than the current ones */
+	bool has_more;	   /* the next tries may bring some that have not been tried */
+};
+
 /* The credentials that a login may need, while they are being changed at one end or the other. */
 struct pool_keyring {
 	/* Puts those for try number @attempt in @settings. After the last comes the first again. */
@@ -57,8 +63,7 @@ struct pool_keyring {
 		       struct iscsi_settings *settings);
 	void (*accepted)(struct pool_keyring *keyring, unsigned int path,
 			 const struct iscsi_settings *settings);
-	/* Returns whether the tries after number @attempt may still bring other credentials. */
-	bool (*refused)(struct pool_keyring *keyring, uint32_t attempt);
+	struct keyring_refusal (*refused)(struct pool_keyring *keyring, uint32_t attempt);
 };
 
 struct pool_config {
@@ -127,8 +132,7 @@ void pool_tune(struct pool *pool, uint32_t connections, const struct connection_
 /* For a login beside the pool's own. @attempt is as for the keyring. Wipe the result. */
 void pool_login_settings(const struct pool *pool, uint32_t attempt,
 			 struct iscsi_settings *settings);
-/* Tells the keyring, and returns its answer. */
-bool pool_login_refused(const struct pool *pool, uint32_t attempt);
+struct keyring_refusal pool_login_refused(const struct pool *pool, uint32_t attempt);
 
 enum path_use {
 	PATH_USE_DORMANT, /* nobody wants it, but its ISIDs can still be fenced */

@@ -165,7 +165,7 @@ static void *read_files(void *argument)
 	return NULL;
 }
 
-static bool on_refused(struct pool_keyring *for_pools, uint32_t attempt)
+static struct keyring_refusal on_refused(struct pool_keyring *for_pools, uint32_t attempt)
 {
 	struct keyring *keyring = locked(for_pools);
 	const struct key *keys = keyring->keys;
@@ -179,7 +179,10 @@ static bool on_refused(struct pool_keyring *for_pools, uint32_t attempt)
 		keyring->references += keyring->is_reading;
 	}
 	pthread_mutex_unlock(&keyring->lock);
-	return attempt + 1 < tries + (has_file ? TRIES_WHILE_READING : 0);
+	return (struct keyring_refusal){
+		.was_fallback = attempt % tries != 0,
+		.has_more = attempt + 1 < tries + (has_file ? TRIES_WHILE_READING : 0),
+	};
 }
 
 static void init_key(struct key *key, const struct chap_credentials *credentials)

@@ -1,6 +1,7 @@
 /* Following the list of portals that a target reports. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/address.h"
 #include "base/bytes.h"
@@ -9,6 +10,8 @@
 #include "values/known_targets.h"
 
 #define ASKING_TIMEOUT_MS 2000
+/* Between two tries, in which a refusal has the secret files read again. */
+#define REFUSED_PAUSE_US 100000
 /* For all names together. A name server that has used it up costs each further one a moment. */
 #define NAMES_TIMEOUT_MS 1000
 #define LATE_NAME_TIMEOUT_MS 50U
@@ -180,18 +183,22 @@ static int discover(struct engine_target *target, unsigned int path, struct disc
 
 	int error = engine_discover_at(target->engine, &options, portal, ASKING_TIMEOUT_MS, found,
 				       fault);
-	struct connection_options last = connection_options_of(&options);
+	struct connection_options last = connection_options_of(&options), next;
 
-	keyring->choose(keyring, 0, &options.iscsi);
-
-	struct connection_options current = connection_options_of(&options);
-
-	if (error && !connection_options_equal(&last, &current))
-		error = engine_discover_at(target->engine, &options, portal, ASKING_TIMEOUT_MS,
-					   found, fault);
+	for (uint32_t attempt = 0; error; attempt++) {
+		keyring->choose(keyring, attempt, &options.iscsi);
+		next = connection_options_of(&options);
+		if (!connection_options_equal(&last, &next))
+			error = engine_discover_at(target->engine, &options, portal,
+						   ASKING_TIMEOUT_MS, found, fault);
+		if (!error || fault->kind != FAULT_AUTHENTICATION ||
+		    !keyring->refused(keyring, attempt).has_more)
+			break;
+		usleep(REFUSED_PAUSE_US);
+	}
 	explicit_bzero(&options, sizeof(options));
 	explicit_bzero(&last, sizeof(last));
-	explicit_bzero(&current, sizeof(current));
+	explicit_bzero(&next, sizeof(next));
 	return error;
 }
 

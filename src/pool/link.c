@@ -158,17 +158,18 @@ static int path_to_fence_through(const struct link *link)
 	return beside < 0 || LINK_PATH(beside) == (int)path_number(link) ? -1 : LINK_PATH(beside);
 }
 
-bool pool_login_refused(const struct pool *pool, uint32_t attempt)
+struct keyring_refusal pool_login_refused(const struct pool *pool, uint32_t attempt)
 {
 	return pool->config.keyring->refused(pool->config.keyring, attempt);
 }
 
 static void note_failure(struct link *link, const struct fault *fault, bool may_be_the_secret)
 {
-	bool has_other_secret =
-		may_be_the_secret && pool_login_refused(link->pool, link->refusals++);
+	struct keyring_refusal refusal = { 0 };
 	char portal[PORTAL_TEXT_SIZE];
 
+	if (may_be_the_secret)
+		refusal = pool_login_refused(link->pool, link->refusals++);
 	link->failures++;
 	if (link->state == LINK_FENCING) {
 		if (fault->kind != FAULT_UNREACHABLE)
@@ -178,9 +179,12 @@ static void note_failure(struct link *link, const struct fault *fault, bool may_
 			 "cannot end a lost session through this portal: %s", fault->text);
 		return;
 	}
-	link->path->last_error = *fault;
+	/* That an old secret is refused too says nothing of what is wrong with the current ones. */
+	if (!refusal.was_fallback || fault->kind != FAULT_AUTHENTICATION ||
+	    link->path->last_error.kind != FAULT_AUTHENTICATION)
+		link->path->last_error = *fault;
 	link->pool->false_starts &= ~LINK_BIT(link->number);
-	if (!has_other_secret || age_ms(link) >= LOGIN_TIMEOUT_MS)
+	if (!refusal.has_more || age_ms(link) >= LOGIN_TIMEOUT_MS)
 		link->pool->masks.untried &= ~LINK_BIT(link->number);
 	log_debug(portal_format(&link->path->portal, portal), "%s", fault->text);
 }

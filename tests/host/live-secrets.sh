@@ -120,6 +120,34 @@ test_a_path_that_refuses_every_secret_is_added_as_down() {
 	load_stop
 }
 
+test_a_refused_old_secret_does_not_hide_the_cause() {
+	prepare --no-discover-paths
+	tgtd_add_account storage first-proof-1234 --outgoing
+	echo first-proof-1234 > proof
+	iser-attach set db target-chap-user=storage target-chap-secret-file=proof
+	log_in_again
+	iser-attach path remove db "${PORTALS[1]}"
+	echo second-secret > etc/db.secret
+	iser-attach set db chap-secret-file=etc/db.secret
+	change_on_target db db second-secret
+	change_on_target storage storage other-proof-1234 --outgoing
+	assert_exit 0 "is down: .*secret of 'storage'" iser-attach path add db "${PORTALS[1]}"
+}
+
+test_a_rescan_reads_the_file_again() {
+	prepare
+	change_on_target db db second-secret
+	echo second-secret > etc/db.secret
+	tgt_admin --op bind --mode account --user db # for discovery
+	iser-attach rescan db
+	assert_false grep 'cannot ask for further portals' run/daemon.log
+	tgt_admin --op delete --mode account --user db
+	tgt_admin --op new --mode account --user db --password third-secret
+	tgt_admin --op bind --mode account --user db
+	iser-attach rescan db
+	grep -q 'cannot ask for further portals' run/daemon.log
+}
+
 test_a_restart_after_both_have_changed_needs_no_reload() {
 	prepare --persist --exclusive
 	hold_open db
